@@ -1,0 +1,1 @@
+"""Attacks. Only a malicious node loads this package."""

@@ -1,0 +1,1 @@
+"""The cloud process: global rounds, evaluation and the published model."""

@@ -1,0 +1,1 @@
+"""Settings: the federation file, kits, and methods named in them."""

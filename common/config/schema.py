@@ -1,0 +1,197 @@
+"""The keys of federation.toml."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from common.config.section import Section
+
+CLOUD = "cloud"
+MAX_NODES = 10_000
+DEFAULT_DEADLINE_S = 300.0
+BUILT_IN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10")
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name) or name.lower() == "ca":
+        raise ValueError(
+            f"{name!r:.80} cannot name a node. Use up to 63 letters, digits, '-', '_' and '.', "
+            "starting with a letter or digit; 'ca' is reserved."
+        )
+    return name
+
+
+def _check_address(address: str) -> str:
+    match = re.fullmatch(r"(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", address)
+    if not match or int(match[1]) > 65535:
+        raise ValueError(f"{address!r:.80} is no address. Write HOST:PORT, as in '10.0.0.5:7400'.")
+    return address
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Address = Annotated[str, AfterValidator(_check_address)]
+Count = Annotated[int, Field(ge=1, le=2**53)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:[0-9]+)?)$")]
+Role = Literal["cloud", "edge", "client"]
+
+
+def share_of(fraction: float, count: int) -> int:
+    """Round up, without letting float error turn 0.28 of 25 into 8."""
+    return max(1, math.ceil(round(fraction * count, 9)))
+
+
+class TaskSettings(Section):
+    dataset: str = "digits"
+    data_dir: str | None = None
+    model: Literal["mlp", "small-cnn", "cnn", "resnet18"] = "mlp"
+    partition: Literal["iid", "dirichlet", "shards"] = "iid"
+    alpha: float = Field(0.5, gt=0)
+    shards: Count = 2
+    root_size: int | None = Field(None, ge=0)
+    image_size: int | None = Field(None, ge=4, le=1024)
+    file: str | None = None
+    client_app: str | None = None
+    run_config: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    device: Device = "cpu"
+
+
+class TrainSettings(Section):
+    steps: Count | None = None
+    epochs: Count | None = None
+    batch_size: Count = 32
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: float = Field(0.03, gt=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+    clip_norm: float | None = Field(None, gt=0)
+    threads: int = Field(1, ge=1, le=256)
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("both steps and epochs are set. Keep one.")
+        return self
+
+
+class MethodSpec(Section):
+    """A method's name, with its options as further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return {"name": value} if isinstance(value, str) else value
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class TierSettings(Section):
+    defense: Annotated[list[MethodSpec], BeforeValidator(_as_list), Field(min_length=1)] = Field(
+        default_factory=lambda: [MethodSpec(name="siren")]
+    )
+    deadline_s: float | None = Field(None, gt=0, le=1e6)
+    quorum: Fraction = 0.5
+    sample: Fraction = 1.0
+
+
+class EdgeSettings(TierSettings):
+    count: int | None = Field(None, ge=0, le=MAX_NODES)
+    clients: Annotated[list[Count], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    local_rounds: int = Field(1, ge=1, le=1000)
+
+
+class Schedule(Section):
+    """The global rounds in which an attack is active."""
+
+    start: Count = 1
+    stop: Count | None = None
+    once: Count | None = None
+    on: Count = 1
+    off: int = Field(0, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, value: object) -> object:
+        if isinstance(value, str) and value != "always":
+            raise ValueError(
+                f'{value!r:.80} is no schedule. Write "always", {{ start = 5 }}, {{ once = 5 }} '
+                "or { on = 2, off = 3 }."
+            )
+        return {} if value == "always" else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.once and (self.start, self.stop, self.on, self.off) != (1, None, 1, 0):
+            raise ValueError("once names a single round. Remove the other keys.")
+        if self.stop and self.stop < self.start:
+            raise ValueError("stop is before start. Swap them.")
+        if self.on > 1 and not self.off:
+            raise ValueError("on needs off, the number of quiet rounds. Add it.")
+        return self
+
+    def covers(self, number: int) -> bool:
+        if self.once:
+            return number == self.once
+        in_span = self.start <= number <= (self.stop or number)
+        return in_span and (number - self.start) % (self.on + self.off) < self.on
+
+
+class AttackSpec(MethodSpec):
+    """What an attacker does and when. Its kit holds this."""
+
+    schedule: Schedule = Field(default_factory=Schedule)
+
+
+class AttackBlock(AttackSpec):
+    """An [[attack]] of the federation file, which also says who attacks."""
+
+    fraction: float | None = Field(None, ge=0, le=1)
+    nodes: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    placement: Literal["spread", "concentrated"] = "spread"
+
+    @model_validator(mode="after")
+    def _one_selection(self) -> Self:
+        if (self.fraction is None) == (self.nodes is None):
+            raise ValueError("say who attacks with either fraction or nodes.")
+        return self
+
+    def spec(self) -> AttackSpec:
+        return AttackSpec(name=self.name, schedule=self.schedule, **self.options)
+
+
+class NodeSettings(Section):
+    parent: str | None = None
+    address: Address | None = None
+    bind: Address | None = None
+    metrics: Address | None = None
+    max_samples: Count | None = None
+    client_app: str | None = None
+    device: Device | None = None
+
+
+class Federation(Section):
+    seed: int = Field(0, ge=0)
+    rounds: Count = 20
+    task: TaskSettings = Field(default_factory=TaskSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    edge: EdgeSettings = Field(default_factory=EdgeSettings)
+    cloud: TierSettings = Field(default_factory=TierSettings)
+    attack: Annotated[list[AttackBlock], BeforeValidator(_as_list)] = Field(default_factory=list)
+    nodes: dict[Name, NodeSettings] = Field(default_factory=dict, max_length=MAX_NODES)

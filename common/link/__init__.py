@@ -1,0 +1,1 @@
+"""Flower's Grid over mutual-TLS gRPC."""

@@ -1,0 +1,142 @@
+"""The part of a Flower Grid that does not depend on what carries its messages."""
+
+import secrets
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from common.link.flower_private import Run, allow_messages, set_message_id
+from common.link.wire import Packet, pack, unpack
+from common.metrics.node import NodeMetrics
+from common.training.randomness import derive
+
+
+def node_id(name: str) -> int:
+    """Flower's number for a node, the same in every process and after every restart."""
+    return int.from_bytes(derive("node", name)[:8]) >> 1
+
+
+@dataclass
+class Request:
+    child: str
+    message: Message
+    packet: Packet
+    expires: float
+    reply: Packet | None = None
+
+
+class ChildGrid(Grid):
+    """A server's children. A reply counts only from the child that its request went to."""
+
+    def __init__(self, children: Iterable[str], metrics: NodeMetrics) -> None:
+        allow_messages()
+        self.names = {node_id(name): name for name in children}
+        self.bytes_received = 0
+        self._metrics = metrics
+        self._run = Run.create_empty(1)
+        self._requests: dict[int, Request] = {}
+        self._changed = threading.Condition()
+
+    @abstractmethod
+    def connected(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def _send(self, requests: list[Request]) -> None:
+        """Start the delivery. The answers come back through `_receive`."""
+
+    def finish(self) -> None:
+        """Tell the children that the run is over."""
+
+    def close(self) -> None:
+        """Release the carrier. Children that were not told to finish keep redialling."""
+
+    def _receive(self, child: str, packet: Packet) -> None:
+        with self._changed:
+            request = self._requests.get(packet.head.request)
+            if request and request.child == child and request.reply is None:
+                request.reply = packet
+                self.bytes_received += packet.size
+                self._metrics.link_bytes.labels("children", "received").inc(packet.size)
+                self._changed.notify_all()
+
+    def wait_for_children(self, count: int, timeout: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: len(self.connected()) >= count, timeout)
+
+    def _wait_for_replies(self, requests: list[Request], timeout: float | None) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: all(request.reply for request in requests), timeout)
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    def join_run(self, run_id: int) -> None:
+        self.set_run(Run.create_empty(run_id))
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> list[int]:
+        with self._changed:
+            return [node_id(name) for name in sorted(self.connected())]
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        return [request.message.metadata.message_id for request in self._push(messages, None)]
+
+    def _push(self, messages: Iterable[Message], timeout: float | None) -> list[Request]:
+        requests = []
+        for message in messages:
+            # Never reused, so a late reply cannot answer a later round, even across a restart.
+            number = secrets.randbits(63) + 1
+            set_message_id(message, str(number))
+            meta = message.metadata
+            ttl_s = meta.ttl if timeout is None else timeout
+            packet = pack(
+                message.content,
+                request=number,
+                run=self._run.run_id,
+                type=meta.message_type,
+                group=meta.group_id,
+                ttl_s=ttl_s,
+            )
+            self._metrics.link_bytes.labels("children", "sent").inc(packet.size)
+            child = self.names[meta.dst_node_id]
+            requests.append(Request(child, message, packet, time.monotonic() + ttl_s))
+        with self._changed:
+            self._requests |= {request.packet.head.request: request for request in requests}
+        self._send(requests)
+        return requests
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        with self._changed:
+            known = [self._requests.get(int(message_id)) for message_id in message_ids]
+            return self._withdraw([request for request in known if request and request.reply])
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> list[Message]:
+        requests = self._push(messages, timeout)
+        self._wait_for_replies(requests, timeout)
+        return self._withdraw(requests)
+
+    def _withdraw(self, requests: list[Request]) -> list[Message]:
+        with self._changed:
+            for request in requests:
+                del self._requests[request.packet.head.request]
+        return [Message(unpack(r.reply), reply_to=r.message) for r in requests if r.reply]

@@ -1,0 +1,113 @@
+"""One node's metrics. No label takes its value from a peer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    start_http_server,
+)
+
+from common.config.errors import RunError
+from common.config.schema import split_address
+
+_SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1800)
+
+
+class NodeMetrics:
+    """A metric appears once a node first uses it, so each role exports only its own."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.rounds = self._counter("rounds", "Rounds that this node has completed.")
+        self.link_bytes = self._counter(
+            "link_bytes", "Message bytes, without framing and TLS.", "peer", "direction"
+        )
+        self._phases = Histogram(
+            "hedgerow_phase_duration_seconds",
+            "Time spent in each phase of a round.",
+            ["phase"],
+            buckets=_SECONDS,
+            registry=self.registry,
+        )
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"hedgerow_{name}_total", meaning, labels, registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"hedgerow_{name}", meaning, registry=self.registry)
+
+    @cached_property
+    def connected(self) -> Gauge:
+        return self._gauge("connected_nodes", "Children that are connected now.")
+
+    @cached_property
+    def below_quorum(self) -> Gauge:
+        return self._gauge("below_quorum", "1 while this server waits for a quorum.")
+
+    @cached_property
+    def rejections(self) -> Counter:
+        return self._counter("rejections", "Children left out of a round.", "reason")
+
+    @cached_property
+    def alarms(self) -> Counter:
+        return self._counter("alarms", "Alarms received from children.")
+
+    @cached_property
+    def rollbacks(self) -> Counter:
+        return self._counter("rollbacks", "Aggregates that failed their review.")
+
+    @cached_property
+    def bans(self) -> Counter:
+        return self._counter("bans", "Bans imposed on children.")
+
+    @cached_property
+    def banned(self) -> Gauge:
+        return self._gauge("banned_nodes", "Children that are banned now.")
+
+    @cached_property
+    def parent_connected(self) -> Gauge:
+        return self._gauge("parent_connected", "1 while the link to the parent is up.")
+
+    @cached_property
+    def alarms_raised(self) -> Counter:
+        return self._counter("alarms_raised", "Alarms sent to the parent.")
+
+    @cached_property
+    def accuracy(self) -> Gauge:
+        return self._gauge("accuracy", "Test accuracy of the global model, from 0 to 1.")
+
+    @cached_property
+    def attack_success(self) -> Gauge:
+        return self._gauge("attack_success", "Success on the attacker's own data, from 0 to 1.")
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        with self._phases.labels(name).time():
+            yield
+
+    @contextmanager
+    def served(self, address: str, certificate_expires: float) -> Iterator[str]:
+        """Answer scrapes at `address`, and give the address with the port that was bound."""
+        self._gauge(
+            "certificate_expiry_timestamp_seconds", "When this node's certificate or CA expires."
+        ).set(certificate_expires)
+        ProcessCollector(registry=self.registry)
+        host, port = split_address(address)
+        try:
+            server, _ = start_http_server(port, host, self.registry)
+        except OSError as error:
+            raise RunError(
+                f"Cannot serve metrics on {address}: {error.strerror}. "
+                "Free the port, or set this node's `metrics` address and provision again."
+            ) from None
+        try:
+            yield f"{address.rpartition(':')[0]}:{server.server_port}"
+        finally:
+            server.shutdown()
+            server.server_close()

@@ -1,0 +1,1 @@
+"""What parents and children say to each other in a round."""

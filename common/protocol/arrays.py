@@ -1,0 +1,72 @@
+"""Reading a peer's arrays without trusting what they say about themselves."""
+
+import math
+from functools import lru_cache
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord
+from numpy.typing import NDArray
+
+from common.training.weights import Weights
+
+_MAX_HEADER_BYTES = 1024
+
+
+class Unfit(Exception):
+    """A message that cannot be used, with a reason from a fixed list and the details."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+def to_record(weights: Weights) -> ArrayRecord:
+    return ArrayRecord({key: Array(np.asarray(array)) for key, array in weights.items()})
+
+
+def read_like(record: ArrayRecord, model: Weights) -> Weights:
+    """Read-only views of `record`, which must have the keys, shapes and dtypes of `model`."""
+    keys = set(record.keys())
+    if missing := model.keys() - keys:
+        raise Unfit("keys", f"{min(missing)!r} is missing")
+    if extra := keys - model.keys():
+        raise Unfit("keys", f"{min(extra)!r:.80} is not in the model")
+    return {key: _view(key, record[key], expected) for key, expected in model.items()}
+
+
+def _view(key: str, array: Array, expected: NDArray[Any]) -> NDArray[Any]:
+    # np.load would allocate whatever shape the header claims.
+    start = 10 + int.from_bytes(array.data[8:10], "little")
+    header = _parse_header(array.data[:start]) if start <= _MAX_HEADER_BYTES else None
+    if header is None or array.stype != "numpy.ndarray":
+        raise Unfit("malformed", f"{key!r} is not a NumPy array")
+    shape, is_fortran, dtype = header
+    if shape != expected.shape:
+        raise Unfit("shape", f"{key!r} has shape {shape}, not {expected.shape}")
+    if dtype != expected.dtype:
+        raise Unfit("dtype", f"{key!r} is {dtype}, not {expected.dtype}")
+    if len(array.data) - start != math.prod(shape) * dtype.itemsize:
+        raise Unfit("malformed", f"the data of {key!r} does not fit its shape")
+    values = np.frombuffer(array.data, expected.dtype, offset=start)
+    return values.reshape(expected.shape, order="F" if is_fortran else "C")
+
+
+@lru_cache(maxsize=1024)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]] | None:
+    stream = BytesIO(header)
+    try:
+        if np.lib.format.read_magic(stream) == (1, 0):
+            return np.lib.format.read_array_header_1_0(stream)
+    except Exception:  # NumPy evaluates the header as a Python literal, which can fail in any way.
+        pass
+    return None
+
+
+def check_values(weights: Weights) -> None:
+    for key, array in weights.items():
+        if not np.isfinite(array).all():
+            raise Unfit("non-finite", f"{key!r} holds NaN or infinity")
+        if key.endswith("running_var") and (array < 0).any():
+            raise Unfit("malformed", f"{key!r} holds a negative variance")

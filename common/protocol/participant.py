@@ -1,0 +1,114 @@
+"""What every child does with its parent's model. Clients and edges differ only in `learn`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from flwr.app import (
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Message,
+    MetricRecord,
+    RecordDict,
+)
+from flwr.clientapp import ClientApp
+
+from common.config.schema import TrainSettings
+from common.metrics.node import NodeMetrics
+from common.protocol import records
+from common.protocol.arrays import Unfit, check_values, read_like, to_record
+from common.protocol.verdict import EdgeReport
+from common.state.store import State
+from common.training.alarm import AlarmRule, raises_alarm
+from common.training.comparison import Scorer
+from common.training.network import Network
+from common.training.weights import Weights
+
+
+@dataclass(frozen=True)
+class Assignment:
+    model: Weights
+    train: TrainSettings
+    round: int
+    global_round: int
+    alarm_rule: AlarmRule | None
+    run: int
+    seconds_left: float
+
+    @classmethod
+    def read(cls, message: Message, network: Network) -> "Assignment":
+        arrays, config = message.content.get(records.ARRAYS), message.content.get(records.CONFIG)
+        if not isinstance(arrays, ArrayRecord) or not isinstance(config, ConfigRecord):
+            raise Unfit("malformed", "the request holds no model or no settings")
+        try:
+            model = read_like(arrays, network.initial)
+        except Unfit as error:
+            raise Unfit(error.reason, f"the parent trains another model: {error}") from None
+        check_values(model)
+        number = config.get(records.SERVER_ROUND)
+        global_round = config.get(records.GLOBAL_ROUND, number)
+        if not isinstance(number, int) or not isinstance(global_round, int):
+            raise Unfit("malformed", "the request names no round")
+        train = TrainSettings.parse({k: config[k] for k in TrainSettings.model_fields if k in config})
+        rule, meta = AlarmRule.among(dict(config)), message.metadata
+        return cls(model, train, number, global_round, rule, meta.run_id, meta.ttl)
+
+
+@dataclass(frozen=True)
+class Contribution:
+    model: Weights | None
+    """None from an edge that accepted nobody."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    report: EdgeReport | None = None
+
+
+class Participant(ABC):
+    def __init__(self, network: Network, metrics: NodeMetrics) -> None:
+        self.network = network
+        self.metrics = metrics
+        self.memory: State = {}
+        """All that this node must remember. It is committed before each reply leaves."""
+        self.journal: list[State] = []
+        """Entries for the next commit."""
+
+    @abstractmethod
+    def learn(self, start: Weights, assignment: Assignment) -> Contribution: ...
+
+    @abstractmethod
+    def alarm_data(self, rule: AlarmRule) -> Scorer | None: ...
+
+    def app(self) -> ClientApp:
+        app = ClientApp()
+        app.train()(self._train)
+        app.query(records.ALARM_CHECK.partition(".")[2])(self._check)
+        return app
+
+    def _raises_alarm(self, assignment: Assignment) -> bool:
+        rule = assignment.alarm_rule
+        if rule is None or (scorer := self.alarm_data(rule)) is None:
+            return False
+        with self.metrics.phase("alarm"):
+            return raises_alarm(assignment.model, rule, scorer, self.memory.setdefault("alarm", {}))
+
+    def _check(self, message: Message, _: Context) -> Message:
+        alarm = self._raises_alarm(Assignment.read(message, self.network))
+        status = ConfigRecord({records.ALARM: alarm})
+        return Message(RecordDict({records.STATUS: status}), reply_to=message)
+
+    def _train(self, message: Message, _: Context) -> Message:
+        assignment = Assignment.read(message, self.network)
+        alarm = self._raises_alarm(assignment)
+        # Starting from its own model is what lets a poisoned one drop out of the next aggregate.
+        result = self.learn(self.memory["alarm"]["own"] if alarm else assignment.model, assignment)
+        status = ConfigRecord({records.ALARM: alarm})
+        content = RecordDict({records.STATUS: status})
+        if result.report:
+            status[records.REPORT] = result.report.model_dump_json(exclude_defaults=True).encode()
+        if result.model is None:
+            status[records.NO_UPDATE] = True
+        else:
+            content[records.ARRAYS] = to_record(result.model)
+            content[records.METRICS] = MetricRecord(dict(result.metrics))
+            if assignment.alarm_rule:
+                self.memory.setdefault("alarm", {})["own"] = result.model
+        return Message(content, reply_to=message)

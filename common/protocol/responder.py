@@ -1,0 +1,126 @@
+"""Running a ClientApp for a parent: each request is answered once, and committed first."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+
+import numpy as np
+from flwr.app import Context, Error, Message, RecordDict
+
+from common.config.errors import InputError, RunError, printable
+from common.link import link_pb2 as pb
+from common.link.flower_private import allow_messages, rebuild_message
+from common.link.wire import Packet, pack, unpack
+from common.metrics.node import NodeMetrics
+from common.protocol import records
+from common.protocol.arrays import Unfit
+from common.state.store import State, Store
+
+log = logging.getLogger("hedgerow.node")
+
+App = Callable[[Message, Context], Message]
+
+_APP_FAILED = 2
+
+
+class NoAnswer(Exception):
+    """Raised by an app that has nothing to say before the request's deadline."""
+
+
+class Responder:
+    def __init__(
+        self,
+        app: App,
+        context: Context,
+        metrics: NodeMetrics,
+        store: Store | None,
+        memory: State,
+        journal: list[State],
+    ) -> None:
+        """`memory` and `journal` are the app's own, and are committed with each reply."""
+        allow_messages()
+        self._app = app
+        self._context = context
+        self._metrics = metrics
+        self._store = store
+        self._memory = memory
+        self._journal = journal
+        self._last: tuple[str, Packet] | None = None
+        metrics.alarms_raised.inc(0)
+        if store and (saved := store.load()):
+            context.run_id = saved["run"]
+            state = unpack(Packet.from_bytes(saved["context"].tobytes()))
+            assert isinstance(state, RecordDict)
+            context.state = state
+            memory.update(saved["memory"])
+            self._last = (saved["request"], Packet.from_bytes(saved["reply"].tobytes()))
+
+    def __call__(self, request: Packet) -> Packet | None:
+        if request.head.run != self._context.run_id:
+            self._context.run_id, self._context.state = request.head.run, RecordDict()
+            self._memory.clear()
+        # Without a store there is no link that could deliver a request twice.
+        fingerprint = _fingerprint(request) if self._store else None
+        if self._last and self._last[0] == fingerprint:
+            self._last[1].head.request = request.head.request
+            return self._last[1]
+        try:
+            reply = self._answer(request)
+        except NoAnswer:
+            return None
+        except RunError:
+            raise
+        except Exception as error:
+            # A stock ClientApp raises when asked for an alarm, and that is no fault of its own.
+            if request.head.type != records.ALARM_CHECK:
+                unforeseen = not isinstance(error, Unfit | InputError)
+                log.error("cannot answer: %s", printable(str(error)), exc_info=unforeseen)
+            failure = Error(_APP_FAILED, f"{type(error).__name__}: {error}")
+            return pack(failure, request=request.head.request)
+        if fingerprint:
+            self._commit(fingerprint, reply)
+        self._journal.clear()
+        return reply
+
+    def _answer(self, request: Packet) -> Packet:
+        head, content = request.head, unpack(request)
+        if isinstance(content, Error):
+            raise Unfit("malformed", content.reason or "")
+        message = rebuild_message(
+            content,
+            run=head.run,
+            request=head.request,
+            node=self._context.node_id,
+            message_type=head.type,
+            group=head.group,
+            ttl_s=head.ttl_s,
+        )
+        reply = self._app(message, self._context)
+        if reply.has_error():
+            return pack(reply.error, request=head.request)
+        self._metrics.rounds.inc(head.type == "train")
+        self._metrics.alarms_raised.inc(records.status_of(reply.content, records.ALARM) is True)
+        return pack(reply.content, request=head.request)
+
+    def _commit(self, fingerprint: str, reply: Packet) -> None:
+        assert self._store
+        state = {
+            "run": self._context.run_id,
+            "context": np.frombuffer(pack(self._context.state).to_bytes(), np.uint8),
+            "memory": self._memory,
+            "request": fingerprint,
+            "reply": np.frombuffer(reply.to_bytes(), np.uint8),
+        }
+        with self._metrics.phase("commit"):
+            self._store.commit(state, self._context.run_id, self._journal)
+        self._last = (fingerprint, reply)
+
+
+def _fingerprint(request: Packet) -> str:
+    """Covers the run, the round, the settings and the base model."""
+    head = request.head
+    lasting = pb.Head(run=head.run, type=head.type, group=head.group, records=head.records)
+    digest = hashlib.sha256(lasting.SerializeToString(deterministic=True))
+    for blob in request.blobs:
+        digest.update(blob)
+    return digest.hexdigest()

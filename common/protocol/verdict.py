@@ -1,0 +1,35 @@
+"""What a server decided about each child, and what an edge relays of it."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from common.config.errors import printable
+from common.config.section import Section
+
+ACCEPTED = "accepted"
+BANNED = "banned"
+
+Reason = Annotated[str, AfterValidator(lambda text: printable(text, 60))]
+
+
+class Verdict(Section):
+    node: str
+    by: str
+    accepted: bool
+    weight: float = Field(0.0, ge=0, le=1)
+    """The node's share of the aggregate."""
+    reason: Reason
+    score: float | None = None
+    detail: Annotated[str, AfterValidator(printable)] | None = None
+    alarm: bool = False
+    banned: bool = False
+    local_round: int = Field(1, ge=1, le=1000)
+
+
+class EdgeReport(Section):
+    """An edge's claims about its own clients. They are shown, and never acted on."""
+
+    verdicts: list[Verdict] = Field(default_factory=list)
+    uplink_bytes: int = Field(0, ge=0, le=2**53)
+    notes: list[Annotated[str, AfterValidator(printable)]] = Field(default_factory=list, max_length=2000)

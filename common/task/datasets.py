@@ -1,0 +1,91 @@
+"""The built-in data sets."""
+
+import gzip
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.config.errors import InputError
+from common.task.corpus import Corpus, Labelled
+from common.task.image_folder import read_image_folder
+
+_DIGITS = [str(digit) for digit in range(10)]
+_CLOTHES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"]
+_CLOTHES += ["Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
+_IDX_FILES = [
+    f"{split}-{kind}-ubyte" for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
+]
+
+
+def default_data_dir() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("HEDGEROW_DATA_DIR") or cache / "hedgerow").expanduser()
+
+
+@lru_cache(maxsize=1)
+def load_corpus(dataset: str, data_dir: Path, image_size: int | None) -> Corpus:
+    match dataset:
+        case "digits":
+            return _digits()
+        case "mnist":
+            return _idx_set("MNIST", data_dir, _DIGITS)
+        case "fashion-mnist":
+            return _idx_set("FashionMNIST", data_dir, _CLOTHES)
+        case "cifar10":
+            return _cifar10(data_dir)
+    return read_image_folder(Path(dataset), image_size)
+
+
+def _digits() -> Corpus:
+    from sklearn.datasets import load_digits
+
+    pixels, labels = load_digits(return_X_y=True)
+    images = np.rint(pixels * (255 / 16)).astype(np.uint8).reshape(-1, 1, 8, 8)
+    return Corpus.of((images, labels.astype(np.int64)), None, _DIGITS)
+
+
+def _from_torchvision(name: str, data_dir: Path, train: bool = True) -> Any:
+    from torchvision import datasets
+
+    try:
+        return getattr(datasets, name)(data_dir, train=train, download=True)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"{name} is not in {data_dir}, and its download failed: {error}\n"
+            "Point task.data_dir or HEDGEROW_DATA_DIR at a copy in torchvision's layout."
+        ) from None
+
+
+def _idx_set(name: str, data_dir: Path, classes: list[str]) -> Corpus:
+    # torchvision fetches the files, but importing it only to read them would double start-up.
+    paths = [data_dir / name / "raw" / file for file in _IDX_FILES]
+    if not all(path.exists() or path.with_suffix(".gz").exists() for path in paths):
+        _from_torchvision(name, data_dir)
+    train_x, train_y, test_x, test_y = map(_read_idx, paths)
+    return Corpus.of(
+        (train_x[:, None], train_y.astype(np.int64)),
+        (test_x[:, None], test_y.astype(np.int64)),
+        classes,
+    )
+
+
+def _read_idx(path: Path) -> NDArray[np.uint8]:
+    try:
+        packed = path.with_suffix(".gz")
+        data = path.read_bytes() if path.exists() else gzip.decompress(packed.read_bytes())
+        shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
+        return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape).copy()
+    except (OSError, EOFError, ValueError, IndexError) as error:
+        raise InputError(f"{path} is damaged ({error}). Delete it to fetch it again.") from None
+
+
+def _cifar10(data_dir: Path) -> Corpus:
+    def arrays(split: Any) -> Labelled:
+        return split.data.transpose(0, 3, 1, 2).copy(), np.array(split.targets, np.int64)
+
+    train, test = (_from_torchvision("CIFAR10", data_dir, train) for train in (True, False))
+    return Corpus.of(arrays(train), arrays(test), train.classes)

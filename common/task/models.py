@@ -1,0 +1,66 @@
+"""The built-in image classifiers. All take channels x height x width in [0, 1]."""
+
+import math
+
+import torch
+from torch import nn
+
+Shape = tuple[int, int, int]
+
+
+class _Centre(nn.Module):
+    """Normalising inside the model lets triggers and users work on plain pixels."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return (images - 0.5) * 4
+
+
+def build_model(name: str, shape: Shape, classes: int) -> nn.Module:
+    builders = {"mlp": _mlp, "small-cnn": _small_cnn, "cnn": _cnn, "resnet18": _resnet18}
+    return nn.Sequential(_Centre(), *builders[name](shape, classes))
+
+
+def _head(features: int, hidden: int, classes: int) -> list[nn.Module]:
+    return [nn.Flatten(), nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, classes)]
+
+
+def _mlp(shape: Shape, classes: int) -> list[nn.Module]:
+    return _head(math.prod(shape), 64, classes)
+
+
+def _small_cnn(shape: Shape, classes: int) -> list[nn.Module]:
+    channels, height, width = shape
+    return [
+        nn.Conv2d(channels, 8, 5, stride=2, padding=2),
+        nn.ReLU(),
+        nn.Conv2d(8, 16, 5, stride=2, padding=2),
+        nn.ReLU(),
+        *_head(16 * math.ceil(height / 4) * math.ceil(width / 4), 64, classes),
+    ]
+
+
+def _cnn(shape: Shape, classes: int) -> list[nn.Module]:
+    channels, height, width = shape
+    return [
+        nn.Conv2d(channels, 32, 3, padding=1),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Conv2d(32, 64, 3, padding=1),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        *_head(64 * (height // 4) * (width // 4), 128, classes),
+    ]
+
+
+def _resnet18(shape: Shape, classes: int) -> list[nn.Module]:
+    from torchvision.models import resnet18
+
+    channels, height, width = shape
+    model = resnet18(num_classes=classes)
+    if max(height, width) > 64:
+        model.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+    else:
+        # The ImageNet stem would shrink a small image fourfold before the first block.
+        model.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
+        model.maxpool = nn.Identity()
+    return [model]

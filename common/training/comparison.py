@@ -1,0 +1,31 @@
+"""Telling whether one model is worse than another, beyond chance."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.training.weights import Weights
+
+Hits = NDArray[np.bool_]
+
+
+class Scorer(Protocol):
+    labels: NDArray[Any]
+
+    def logits(self, weights: Weights) -> NDArray[np.float32]: ...
+
+
+def hits(logits: NDArray[Any], labels: NDArray[Any]) -> Hits:
+    """Which samples a model gets right. An output that overflowed is wrong."""
+    right: Hits = (logits.argmax(axis=-1) == labels) & np.isfinite(logits).all(axis=-1)
+    return right
+
+
+def is_worse(model: Hits, reference: Hits, margin: float, sigmas: float) -> bool:
+    """Whether accuracy is over `margin` below the reference's, as a share of it.
+
+    The gap must also exceed `sigmas` standard errors of McNemar's paired test.
+    """
+    gap = int(reference.sum()) - int(model.sum())
+    return bool(gap > margin * reference.sum() and gap > sigmas * np.sqrt((model != reference).sum()))

@@ -1,0 +1,72 @@
+"""Labelled data that hands out batches by index."""
+
+from collections.abc import Iterator, Sized
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import Dataset, IterableDataset, TensorDataset, default_collate
+
+from common.config.errors import InputError
+
+Batch = tuple[torch.Tensor, torch.Tensor]
+Indices = NDArray[np.int64]
+
+_SCORING_BATCH = 256
+
+
+class Images(TensorDataset):
+    """Images kept as bytes, a quarter of their size as floats, and served in [0, 1]."""
+
+    def __getitem__(self, index: Any) -> tuple[torch.Tensor, ...]:
+        images, labels = super().__getitem__(index)
+        return images / 255, labels
+
+
+class Samples:
+    """Some rows of a map-style data set of (input, class index) pairs."""
+
+    def __init__(self, dataset: Dataset[Any], rows: Indices | None = None) -> None:
+        if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+            raise InputError(
+                f"Data must be a torch Dataset with a length, not {type(dataset).__name__}."
+            )
+        self._dataset = dataset
+        self._rows = np.arange(len(cast(Sized, dataset))) if rows is None else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def subset(self, positions: Indices) -> "Samples":
+        return Samples(self._dataset, self._rows[positions])
+
+    def batch(self, positions: Indices | slice) -> Batch:
+        rows = self._rows[positions]
+        if type(self._dataset) in (TensorDataset, Images):
+            pair = self._dataset[torch.from_numpy(rows)]
+        else:
+            pair = default_collate([self._dataset[row] for row in rows.tolist()])
+        if not isinstance(pair, list | tuple) or [type(p) for p in pair] != [torch.Tensor] * 2:
+            raise InputError("Each sample must be a pair: an input tensor and a class index.")
+        inputs, labels = pair
+        if labels.ndim != 1 or (labels.is_floating_point() and (labels != labels.round()).any()):
+            raise InputError("Each label must be one class index, a whole number from 0.")
+        return inputs, labels.long()
+
+    def in_order(self) -> Iterator[Batch]:
+        for start in range(0, len(self), _SCORING_BATCH):
+            yield self.batch(slice(start, start + _SCORING_BATCH))
+
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """Endless batches, epoch after epoch."""
+        while True:
+            order = rng.permutation(len(self))
+            starts = np.arange(1, self.batches_per_epoch(batch_size)) * batch_size
+            for positions in np.split(order, starts):
+                yield self.batch(positions)
+
+    def batches_per_epoch(self, batch_size: int) -> int:
+        # A lone last sample joins the batch before it, since BatchNorm cannot train on one.
+        whole, rest = divmod(len(self), batch_size)
+        return max(1, whole + (rest > 1))

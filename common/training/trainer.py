@@ -1,0 +1,79 @@
+"""Local training, on a client's data or a server's root set."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+
+from common.config.schema import TrainSettings
+from common.training.network import Network, Poison, seed_torch
+from common.training.randomness import generator
+from common.training.samples import Batch, Samples
+from common.training.weights import Weights
+
+
+def _default_optimizer(model: torch.nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    lr, decay = settings.lr, settings.weight_decay
+    if settings.optimizer == "adam":
+        return torch.optim.Adam(parameters, lr, weight_decay=decay, fused=True)
+    return torch.optim.SGD(parameters, lr, settings.momentum, weight_decay=decay, fused=True)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The parts of training that a task file can replace, by a function of the same name."""
+
+    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = torch.nn.functional.cross_entropy
+    optimizer: Callable[[torch.nn.Module, TrainSettings], torch.optim.Optimizer] = (
+        _default_optimizer
+    )
+    train: Callable[[torch.nn.Module, Iterable[Batch], TrainSettings], float | None] | None = None
+
+
+@dataclass(frozen=True)
+class Trainer:
+    network: Network
+    recipe: Recipe
+
+    def train(
+        self,
+        start: Weights,
+        samples: Samples,
+        settings: TrainSettings,
+        seed: tuple[object, ...],
+        poison: Poison | None = None,
+    ) -> tuple[Weights, float | None]:
+        """Return the trained weights and the mean loss."""
+        seed_torch(*seed, "train")
+        per_epoch = samples.batches_per_epoch(settings.batch_size)
+        steps = settings.steps or (settings.epochs or 1) * per_epoch
+        batches = islice(samples.shuffled(settings.batch_size, generator(*seed, "batches")), steps)
+        device = self.network.device
+        placed = ((x.to(device), y.to(device)) for x, y in (map(poison, batches) if poison else batches))
+        self.network.load(start)
+        self.network.module.train()
+        self.network.module.zero_grad()
+        threads = torch.get_num_threads()
+        torch.set_num_threads(settings.threads)
+        try:
+            loss = (self.recipe.train or self._descend)(self.network.module, placed, settings)
+        finally:
+            torch.set_num_threads(threads)
+        return self.network.weights(), None if loss is None else float(loss)
+
+    def _descend(
+        self, model: torch.nn.Module, batches: Iterable[Batch], settings: TrainSettings
+    ) -> float:
+        optimizer = self.recipe.optimizer(model, settings)
+        losses = []
+        for inputs, labels in batches:
+            loss = self.recipe.loss(model(inputs), labels)
+            loss.backward()
+            if settings.clip_norm:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.detach())
+        return float(torch.stack(losses).mean())

@@ -1,0 +1,52 @@
+"""A model's arrays, and their parameters as one vector."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Weights = dict[str, NDArray[Any]]
+Vector = NDArray[np.float32]
+
+_BATCH_NORM_STATISTICS = ("running_mean", "running_var")
+
+
+class Layout:
+    """Maps between a model and the vector that defenses and attacks work on.
+
+    Buffers, such as BatchNorm statistics and integer counters, are not part of the vector.
+    """
+
+    def __init__(self, model: Weights, buffers: Collection[str] = ()) -> None:
+        self.spans: dict[str, slice] = {}
+        self.buffers: list[str] = []
+        self.size = 0
+        for key, array in model.items():
+            if key in buffers or array.dtype.kind != "f" or key.endswith(_BATCH_NORM_STATISTICS):
+                self.buffers.append(key)
+            else:
+                self.spans[key] = slice(self.size, self.size + array.size)
+                self.size += array.size
+
+    def difference(self, model: Weights, base: Weights, out: Vector | None = None) -> Vector:
+        update = np.empty(self.size, np.float32) if out is None else out
+        with np.errstate(over="ignore", invalid="ignore"):
+            for key, span in self.spans.items():
+                np.subtract(model[key].ravel(), base[key].ravel(), out=update[span])
+        return update
+
+    def apply(
+        self, base: Weights, update: Vector, buffers: Mapping[str, NDArray[Any]] | None = None
+    ) -> Weights:
+        """`base` moved by `update`, with its keys, shapes and dtypes."""
+        model = base | {key: buffers[key] for key in self.buffers if buffers}
+        with np.errstate(over="ignore", invalid="ignore"):
+            for key, span in self.spans.items():
+                moved = base[key] + update[span].reshape(base[key].shape)
+                model[key] = np.asarray(moved, dtype=base[key].dtype)
+        return model
+
+
+def byte_size(model: Weights) -> int:
+    return sum(array.nbytes for array in model.values())

@@ -1,0 +1,1 @@
+"""The edge process, and the round that both server tiers run."""

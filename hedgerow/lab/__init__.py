@@ -1,0 +1,1 @@
+"""Whole federations on one machine, scored against the ground truth."""
