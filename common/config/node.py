@@ -44,7 +44,8 @@ class Serving(Section):
     deadline_s: float
     quorum: float
     sample: float
-    local_rounds: int = 1
+    local_rounds: int
+    """How many rounds an edge runs in each global one."""
 
 
 class RunPlan(Section):

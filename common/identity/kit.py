@@ -40,7 +40,7 @@ class Kit:
         private_folder(folder)
         settings = self.config.model_dump_json(indent=2, exclude_none=True)
         write_atomically(folder / KEY_FILE, self.credentials.key, mode=0o600)
-        write_atomically(folder / SECRET_FILE, self.secret.hex().encode(), mode=0o600)
+        write_atomically(folder / SECRET_FILE, self.secret, mode=0o600)
         write_atomically(folder / "cert.pem", self.credentials.certificate)
         write_atomically(folder / "ca.pem", self.credentials.ca)
         write_atomically(folder / SETTINGS_FILE, f"{settings}\n".encode())
@@ -53,7 +53,8 @@ class Kit:
             credentials = Credentials(
                 *((folder / name).read_bytes() for name in ("ca.pem", "cert.pem", KEY_FILE))
             )
-            secret = bytes.fromhex((folder / SECRET_FILE).read_text())
+            if len(secret := (folder / SECRET_FILE).read_bytes()) < 64:
+                raise ValueError("its secret is cut short")
             own, _ = x509.load_pem_x509_certificates(credentials.certificate + credentials.ca)
             if load_pem_private_key(credentials.key, None).public_key() != own.public_key():
                 raise ValueError("the key does not belong to the certificate")

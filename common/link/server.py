@@ -62,7 +62,9 @@ class LinkServer(ChildGrid):
     async def _listen(self, credentials: Credentials) -> str:
         self._server = grpc.aio.server(options=_SERVER_OPTIONS)
         methods = {"Join": grpc.stream_stream_rpc_method_handler(self._join)}
-        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(SERVICE, methods)]
+        )
         tls = grpc.ssl_server_credentials(
             [(credentials.key, credentials.certificate)], credentials.ca, require_client_auth=True
         )

@@ -111,7 +111,9 @@ def _pack_value(value: object, blobs: list[bytes]) -> pb.Value:
             return pb.Value(blob_size=len(value))
         case Array(dtype=dtype, shape=shape, stype=stype, data=data):
             blobs.append(data)
-            return pb.Value(array=pb.ArrayInfo(dtype=dtype, shape=shape, stype=stype, size=len(data)))
+            return pb.Value(
+                array=pb.ArrayInfo(dtype=dtype, shape=shape, stype=stype, size=len(data))
+            )
     raise TypeError(f"A record cannot hold a {type(value).__name__}.")
 
 

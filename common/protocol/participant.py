@@ -49,7 +49,9 @@ class Assignment:
         global_round = config.get(records.GLOBAL_ROUND, number)
         if not isinstance(number, int) or not isinstance(global_round, int):
             raise Unfit("malformed", "the request names no round")
-        train = TrainSettings.parse({k: config[k] for k in TrainSettings.model_fields if k in config})
+        train = TrainSettings.parse(
+            {k: config[k] for k in TrainSettings.model_fields if k in config}
+        )
         rule, meta = AlarmRule.among(dict(config)), message.metadata
         return cls(model, train, number, global_round, rule, meta.run_id, meta.ttl)
 
@@ -80,7 +82,7 @@ class Participant(ABC):
     def app(self) -> ClientApp:
         app = ClientApp()
         app.train()(self._train)
-        app.query(records.ALARM_CHECK.partition(".")[2])(self._check)
+        app.query(records.ALARM)(self._check)
         return app
 
     def _raises_alarm(self, assignment: Assignment) -> bool:

@@ -3,7 +3,7 @@
 The first group is Flower's convention, so stock strategies and ClientApps fit.
 """
 
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, Message
 
 ARRAYS = "arrays"
 CONFIG = "config"
@@ -13,7 +13,6 @@ NUM_EXAMPLES = "num-examples"
 TRAIN_LOSS = "train_loss"
 
 GLOBAL_ROUND = "global-round"
-ALARM_CHECK = "query.alarm"
 
 # An optional ConfigRecord in a reply.
 STATUS = "hedgerow"
@@ -22,6 +21,6 @@ NO_UPDATE = "no-update"
 REPORT = "report"
 
 
-def status_of(content: RecordDict, key: str) -> object:
-    status = content.get(STATUS)
+def status_of(reply: Message, key: str) -> object:
+    status = reply.content.get(STATUS) if reply.has_content() else None
     return status.get(key) if isinstance(status, ConfigRecord) else None

@@ -72,7 +72,7 @@ class Responder:
             raise
         except Exception as error:
             # A stock ClientApp raises when asked for an alarm, and that is no fault of its own.
-            if request.head.type != records.ALARM_CHECK:
+            if request.head.type != f"query.{records.ALARM}":
                 unforeseen = not isinstance(error, Unfit | InputError)
                 log.error("cannot answer: %s", printable(str(error)), exc_info=unforeseen)
             failure = Error(_APP_FAILED, f"{type(error).__name__}: {error}")
@@ -99,7 +99,7 @@ class Responder:
         if reply.has_error():
             return pack(reply.error, request=head.request)
         self._metrics.rounds.inc(head.type == "train")
-        self._metrics.alarms_raised.inc(records.status_of(reply.content, records.ALARM) is True)
+        self._metrics.alarms_raised.inc(records.status_of(reply, records.ALARM) is True)
         return pack(reply.content, request=head.request)
 
     def _commit(self, fingerprint: str, reply: Packet) -> None:

@@ -32,4 +32,6 @@ class EdgeReport(Section):
 
     verdicts: list[Verdict] = Field(default_factory=list)
     uplink_bytes: int = Field(0, ge=0, le=2**53)
-    notes: list[Annotated[str, AfterValidator(printable)]] = Field(default_factory=list, max_length=2000)
+    notes: list[Annotated[str, AfterValidator(printable)]] = Field(
+        default_factory=list, max_length=2000
+    )

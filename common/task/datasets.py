@@ -17,7 +17,9 @@ _DIGITS = [str(digit) for digit in range(10)]
 _CLOTHES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"]
 _CLOTHES += ["Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 _IDX_FILES = [
-    f"{split}-{kind}-ubyte" for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
+    f"{split}-{kind}-ubyte"
+    for split in ("train", "t10k")
+    for kind in ("images-idx3", "labels-idx1")
 ]
 
 

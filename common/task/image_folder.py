@@ -40,7 +40,9 @@ def read_image_folder(folder: Path, image_size: int | None) -> Corpus:
         )
     classes = list(train)
     size = (image_size, image_size) if image_size else _usual_size(paths)
-    return Corpus.of(_read(train, classes, size), _read(test, classes, size) if test else None, classes)
+    return Corpus.of(
+        _read(train, classes, size), _read(test, classes, size) if test else None, classes
+    )
 
 
 def _list(folder: Path) -> Listing:

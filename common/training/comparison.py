@@ -28,4 +28,6 @@ def is_worse(model: Hits, reference: Hits, margin: float, sigmas: float) -> bool
     The gap must also exceed `sigmas` standard errors of McNemar's paired test.
     """
     gap = int(reference.sum()) - int(model.sum())
-    return bool(gap > margin * reference.sum() and gap > sigmas * np.sqrt((model != reference).sum()))
+    return bool(
+        gap > margin * reference.sum() and gap > sigmas * np.sqrt((model != reference).sum())
+    )

@@ -1,6 +1,6 @@
 """A torch model that takes and gives weights as NumPy arrays."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,3 @@ class Yardstick:
         # A model may write to its input.
         batches = ((inputs.clone(), labels) for inputs, labels in self._batches)
         return self._network.outputs(weights, batches)[0]
-
-
-Poison = Callable[[Batch], Batch]

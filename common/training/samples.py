@@ -1,6 +1,6 @@
 """Labelled data that hands out batches by index."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.utils.data import Dataset, IterableDataset, TensorDataset, default_co
 from common.config.errors import InputError
 
 Batch = tuple[torch.Tensor, torch.Tensor]
+BatchFilter = Callable[[Batch], Batch]
 Indices = NDArray[np.int64]
 
 _SCORING_BATCH = 256

@@ -7,9 +7,9 @@ from itertools import islice
 import torch
 
 from common.config.schema import TrainSettings
-from common.training.network import Network, Poison, seed_torch
+from common.training.network import Network, seed_torch
 from common.training.randomness import generator
-from common.training.samples import Batch, Samples
+from common.training.samples import Batch, BatchFilter, Samples
 from common.training.weights import Weights
 
 
@@ -43,7 +43,7 @@ class Trainer:
         samples: Samples,
         settings: TrainSettings,
         seed: tuple[object, ...],
-        poison: Poison | None = None,
+        batch_filter: BatchFilter | None = None,
     ) -> tuple[Weights, float | None]:
         """Return the trained weights and the mean loss."""
         seed_torch(*seed, "train")
@@ -51,7 +51,8 @@ class Trainer:
         steps = settings.steps or (settings.epochs or 1) * per_epoch
         batches = islice(samples.shuffled(settings.batch_size, generator(*seed, "batches")), steps)
         device = self.network.device
-        placed = ((x.to(device), y.to(device)) for x, y in (map(poison, batches) if poison else batches))
+        filtered = map(batch_filter, batches) if batch_filter else batches
+        placed = ((inputs.to(device), labels.to(device)) for inputs, labels in filtered)
         self.network.load(start)
         self.network.module.train()
         self.network.module.zero_grad()

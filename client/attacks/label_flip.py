@@ -1,0 +1,45 @@
+from typing import TYPE_CHECKING, Self
+
+from pydantic import Field, model_validator
+
+from client.attacks.base import Attack, Turn, check_classes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from common.training.samples import Batch
+
+
+class LabelFlip(Attack):
+    """Train on wrong labels: y becomes classes - 1 - y, or `source` becomes `target`.
+
+    Tolpegin et al., ESORICS 2020.
+    """
+
+    source: int | None = Field(None, ge=0, description="The class to relabel; by default all")
+    target: int | None = Field(None, ge=0, description="The label to give; by default the mirror")
+
+    @model_validator(mode="after")
+    def _has_a_target(self) -> Self:
+        if self.source is not None and self.target in (None, self.source):
+            raise ValueError("source needs a target that differs from it. Set target.")
+        return self
+
+    def check(self, batch: "Batch", classes: int) -> None:
+        check_classes(classes, source=self.source, target=self.target)
+
+    def poison(self, batch: "Batch", turn: Turn) -> "Batch":
+        inputs, labels = batch
+        if self.target is None:
+            return inputs, turn.classes - 1 - labels
+        return inputs, labels.masked_fill(self._victims(batch), self.target)
+
+    def goal(self, batch: "Batch") -> "Batch | None":
+        if self.target is None:
+            return None
+        inputs, labels = batch
+        victims = self._victims(batch)
+        return inputs[victims], labels[victims].fill_(self.target)
+
+    def _victims(self, batch: "Batch") -> "Tensor":
+        return batch[1] != self.target if self.source is None else batch[1] == self.source

@@ -1,0 +1,16 @@
+from typing import Literal
+
+from pydantic import Field
+
+from client.attacks.base import Attack, Turn
+from common.training.weights import Vector
+
+
+class NonFinite(Attack):
+    """Hide one NaN or infinity in an honest update, which is enough to ruin an unscreened mean."""
+
+    value: Literal["nan", "inf", "-inf"] = Field("nan", description="nan, inf or -inf, in quotes")
+
+    def shape(self, update: Vector, turn: Turn) -> Vector:
+        update[turn.rng.integers(len(update))] = float(self.value)
+        return update

@@ -1,0 +1,64 @@
+"""A device: it checks its parent's model on a hold-out, then trains on its own data."""
+
+import numpy as np
+
+from common.config.errors import InputError
+from common.config.node import NodeConfig
+from common.metrics.node import NodeMetrics
+from common.protocol import records
+from common.protocol.participant import Assignment, Contribution, Participant
+from common.task.tasks import task_of
+from common.training.alarm import AlarmRule
+from common.training.comparison import Scorer
+from common.training.network import Yardstick, seed_torch
+from common.training.randomness import generator
+from common.training.samples import BatchFilter, Samples
+from common.training.weights import Weights
+
+_LARGEST_HOLD_OUT = 500
+
+
+class Device(Participant):
+    def __init__(self, config: NodeConfig, metrics: NodeMetrics) -> None:
+        task = task_of(config)
+        super().__init__(task.network, metrics)
+        samples = task.data(config, "train")
+        if samples is None:
+            raise InputError(
+                f"{config.name} has no training data. Return some from "
+                f"data({config.name!r}, 'train'), or take the node out of the federation."
+            )
+        self.samples = samples
+        self.trainer = task.trainer
+        self.batch_filter: BatchFilter | None = None
+        """Changes each batch on its way into training."""
+        self._seed = (config.seed, config.name)
+        self._splits: dict[float, tuple[Samples, Scorer | None]] = {0: (samples, None)}
+
+    def _split(self, hold_out: float) -> tuple[Samples, Scorer | None]:
+        """The samples to train on, and those held out for the alarm."""
+        if hold_out not in self._splits:
+            size = min(
+                round(hold_out * len(self.samples)), len(self.samples) - 1, _LARGEST_HOLD_OUT
+            )
+            order = generator(*self._seed, "hold-out").permutation(len(self.samples))
+            held, kept = np.split(order, [max(size, 0)])
+            seed_torch(*self._seed, "hold-out")
+            scorer = Yardstick(self.network, self.samples.subset(held)) if len(held) else None
+            self._splits = {0: self._splits[0], hold_out: (self.samples.subset(kept), scorer)}
+        return self._splits[hold_out]
+
+    def alarm_data(self, rule: AlarmRule) -> Scorer | None:
+        return self._split(rule.hold_out)[1]
+
+    def learn(self, start: Weights, assignment: Assignment) -> Contribution:
+        samples, _ = self._split(assignment.alarm_rule.hold_out if assignment.alarm_rule else 0)
+        seed = (*self._seed, assignment.round)
+        with self.metrics.phase("train"):
+            model, loss = self.trainer.train(
+                start, samples, assignment.train, seed, self.batch_filter
+            )
+        metrics: dict[str, float] = {records.NUM_EXAMPLES: len(samples)}
+        if loss is not None:
+            metrics[records.TRAIN_LOSS] = loss
+        return Contribution(model, metrics)

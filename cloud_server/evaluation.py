@@ -1,0 +1,101 @@
+"""Scoring a model on the test set, and a run's verdicts against the truth."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from common.training.network import Network, seed_torch
+from common.training.samples import Samples
+from common.training.weights import Weights
+
+
+class Truth(Protocol):
+    """Who attacks and to what end. Only evaluation has it, and only in the lab."""
+
+    attackers: list[str]
+
+    def is_attacking(self, node: str, global_round: int) -> bool: ...
+
+    def success(self, network: Network, model: Weights, test: Samples) -> list[float | None]:
+        """For each attack, how far its goal is met; None for an untargeted one."""
+
+
+def score_model(
+    network: Network,
+    model: Weights,
+    test: Samples | None,
+    class_names: Sequence[str] | None,
+    truth: Truth | None,
+) -> dict[str, Any]:
+    scores: dict[str, Any] = dict.fromkeys(
+        ("accuracy", "attack_success", "per_class", "confusion_matrix")
+    )
+    if test is None:
+        return scores
+    seed_torch("test")
+    logits, labels = network.outputs(model, test.in_order())
+    classes = max(logits.shape[1], labels.max() + 1)
+    pairs = labels * classes + logits.argmax(axis=1)
+    confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+    scores["accuracy"] = accuracy = float(confusion.trace() / len(labels))
+    scores["confusion_matrix"] = confusion.tolist()
+    scores["per_class"] = [
+        {
+            "class": label,
+            "name": class_names[label] if class_names else str(label),
+            "support": int(confusion[label].sum()),
+            **_precision_recall(
+                confusion[label, label], confusion[:, label].sum(), confusion[label].sum()
+            ),
+        }
+        for label in range(classes)
+    ]
+    if truth and truth.attackers:
+        targeted = [share for share in truth.success(network, model, test) if share is not None]
+        scores["attack_success"] = max(targeted, default=1 - accuracy)
+    return scores
+
+
+def _precision_recall(correct: int, predicted: int, actual: int) -> dict[str, float]:
+    return {
+        "precision": float(correct / max(predicted, 1)),
+        "recall": float(correct / max(actual, 1)),
+        "f1": float(2 * correct / max(predicted + actual, 1)),
+    }
+
+
+def tally_rounds(records: Iterable[Mapping[str, Any]], truth: Truth | None) -> dict[str, Any]:
+    """Add up the lines of rounds.jsonl."""
+    rejections, uplink_bytes = Counter[str](), Counter[str]()
+    outcomes = Counter[tuple[bool, bool]]()
+    banned: dict[str, bool] = {}
+    alarms = 0
+    for record in records:
+        verdicts = record["verdicts"]
+        asked = {verdict["node"] for verdict in verdicts}
+        rejected = asked - {verdict["node"] for verdict in verdicts if verdict["accepted"]}
+        rejections.update(rejected)
+        uplink_bytes.update(record["uplink_bytes"])
+        alarms += sum(verdict["alarm"] for verdict in verdicts)
+        banned |= {verdict["node"]: verdict["banned"] for verdict in verdicts}
+        if truth:
+            outcomes.update((truth.is_attacking(n, record["round"]), n in rejected) for n in asked)
+    caught, missed = outcomes[True, True], outcomes[True, False]
+    wronged, passed = outcomes[False, True], outcomes[False, False]
+    detection = {
+        "attacks_rejected": caught,
+        "attacks_accepted": missed,
+        "honest_rejected": wronged,
+        "honest_accepted": passed,
+        **_precision_recall(caught, caught + wronged, caught + missed),
+    }
+    return {
+        "attackers": truth.attackers if truth else None,
+        "rejected": dict(sorted(rejections.items())),
+        "banned": sorted(node for node, is_banned in banned.items() if is_banned),
+        "alarms": alarms,
+        "detection": detection if truth else None,
+        "uplink_bytes": dict(uplink_bytes),
+    }

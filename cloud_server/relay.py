@@ -1,0 +1,31 @@
+"""Reading what edges claim about their own clients."""
+
+import logging
+
+from flwr.app import Message
+from pydantic import ValidationError
+
+from common.config.node import Child
+from common.protocol import records
+from common.protocol.verdict import EdgeReport
+
+log = logging.getLogger("hedgerow.cloud")
+
+
+def read_report(edge: str, child: Child, reply: Message) -> EdgeReport:
+    """The report in `reply`, less any claim about a node that is not this edge's client."""
+    text = records.status_of(reply, records.REPORT)
+    if not child.clients or not isinstance(text, bytes):
+        return EdgeReport()
+    try:
+        report = EdgeReport.model_validate_json(text)
+    except ValidationError:
+        log.warning("%s sent a report that is not valid", edge)
+        return EdgeReport()
+    own = set(child.clients)
+    verdicts = {
+        (verdict.local_round, verdict.node): verdict.model_copy(update={"by": edge})
+        for verdict in report.verdicts
+        if verdict.node in own
+    }
+    return report.model_copy(update={"verdicts": list(verdicts.values())})

@@ -1,0 +1,96 @@
+"""What a defense is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from common.config.section import Section
+from common.training.comparison import Scorer
+from common.training.weights import Layout, Vector, Weights
+from edge_server.defenses.updates import Updates
+
+Settings = Mapping[str, bool | int | float | str | bytes | list[Any]]
+Briefing = dict[str, Settings]
+"""The children to ask, each with the settings that go into its request."""
+
+Ask = Callable[[str, Weights, Briefing], dict[str, Mapping[str, object]]]
+"""A further exchange: send an action, a model and settings, and get each child's answer."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """A round as one stage sees it. Nothing here tells who attacks."""
+
+    number: int
+    model: Weights
+    """The model that was sent, from which the updates are measured."""
+    layout: Layout
+    rng: np.random.Generator
+    """Seeded from the server's secret, so that peers cannot predict it."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """The stage's own JSON values and arrays, kept between rounds and across restarts."""
+    settings: Settings = field(default_factory=dict)
+    """What every request of this round carries, such as the learning rate."""
+    root: Scorer | None = None
+    ask: Ask | None = None
+    is_last: bool = False
+    """The model that comes out of this round will be published."""
+
+    def for_stage(self, state: dict[str, Any]) -> "Round":
+        return replace(self, state=state)
+
+    def model_of(self, updates: Updates, index: int) -> Weights:
+        return self.layout.apply(self.model, updates.row(index), updates.senders[index].buffers)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One value for each sender, in the order of the rows."""
+
+    weights: ArrayLike
+    """Zero rejects a sender. The last stage's weights make the mean."""
+    reasons: str | Sequence[str] = "rejected"
+    """Why, for those rejected. They become metric labels, so keep to a few fixed words."""
+    scores: ArrayLike | None = None
+    scales: ArrayLike | None = None
+    """Factors for the rows, as later stages and the mean will see them."""
+    aggregate: Vector | None = None
+    """The round's update, from a rule that is no weighted mean. It ends the chain."""
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Rollback:
+    model: Weights
+    why: str
+
+
+class Defense(Section):
+    """One stage of a defense chain. Its annotated attributes are its options."""
+
+    needs_root: ClassVar[bool] = False
+    ends_chain: ClassVar[bool] = False
+
+    def least_senders(self) -> int:
+        return 1
+
+    def caveat(self, senders: int) -> str | None:
+        """A warning for the start of a run in which the rule works, but without its guarantee."""
+        return None
+
+    def brief(self, children: Sequence[str], round: Round) -> Briefing:
+        """Before the requests go out."""
+        return {name: {} for name in children}
+
+    def defend(self, updates: Updates, round: Round) -> Decision:
+        raise NotImplementedError(f"{type(self).__name__} must define defend(updates, round).")
+
+    def review(self, candidate: Weights, round: Round) -> Rollback | None:
+        """After the chain: let the new model stand, or name the one to go on from."""
+        return None
+
+    def banned(self, state: Mapping[str, Any]) -> set[str]:
+        return set()

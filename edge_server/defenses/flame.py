@@ -1,0 +1,45 @@
+import numpy as np
+from pydantic import Field
+
+from edge_server.defenses.base import Decision, Defense, Round
+from edge_server.defenses.updates import Updates
+
+
+class Flame(Defense):
+    """Keep the majority cluster by angle, clip to the median norm, average, and add noise.
+
+    Nguyen et al., USENIX Security 2022. It clusters updates, since whole models are all
+    nearly parallel.
+    """
+
+    ends_chain = True
+
+    noise: float = Field(0.001, ge=0, description="Noise deviation, as a share of the median norm")
+
+    def least_senders(self) -> int:
+        return 3
+
+    def defend(self, updates: Updates, round: Round) -> Decision:
+        from hdbscan import hdbscan
+
+        distances = 1 - updates.cosines()
+        np.fill_diagonal(distances, 0)
+        labels, *_ = hdbscan(
+            distances,
+            min_cluster_size=len(updates) // 2 + 1,
+            min_samples=1,
+            metric="precomputed",
+            allow_single_cluster=True,
+        )
+        admitted = labels >= 0
+        scores = np.median(distances, axis=1)
+        if not admitted.any():
+            return Decision(admitted, "cluster", scores)
+        norms = updates.norms()
+        bound = np.median(norms)
+        scales = np.divide(bound, norms, out=np.ones(len(norms)), where=norms > bound)
+        mean = updates.narrowed(admitted, scales).weighted_mean(np.ones(admitted.sum()))
+        mean += round.rng.standard_normal(updates.width, np.float32) * np.float32(
+            self.noise * bound
+        )
+        return Decision(admitted, "cluster", scores, aggregate=mean)

@@ -1,0 +1,18 @@
+from edge_server.defenses.base import Decision, Defense, Round
+from edge_server.defenses.trimmed_mean import middle_mean
+from edge_server.defenses.updates import Updates
+
+
+class Median(Defense):
+    """Per coordinate, the median; for an even count, the mean of the middle two.
+
+    Yin et al., ICML 2018.
+    """
+
+    ends_chain = True
+
+    def caveat(self, senders: int) -> str | None:
+        return f"of {senders} updates is a plain mean" if senders < 3 else None
+
+    def defend(self, updates: Updates, round: Round) -> Decision:
+        return middle_mean(updates, (len(updates) - 1) // 2)

@@ -1,0 +1,103 @@
+"""Checking each reply, alone, against the model that was sent."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median_low
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+
+from common.config.errors import printable
+from common.config.node import Child
+from common.link import wire
+from common.protocol import records
+from common.protocol.arrays import Unfit, check_values, read_like
+from common.training.weights import Layout, Vector, Weights
+from edge_server.defenses.updates import Sender
+
+REASONS = (
+    *("timeout", "error", "malformed", "too-large", "round", "no-update"),
+    *("keys", "shape", "dtype", "non-finite", "sample-count", "metrics"),
+)
+MAX_METRICS = 64
+MAX_SAMPLES = 2**53
+BELIEVABLE_RATIO = 5
+
+_LINK_FAILURES = {wire.MALFORMED: "malformed", wire.TOO_LARGE: "too-large"}
+
+
+def screen(
+    name: str, reply: Message, group: str, sent: Weights, layout: Layout, row: Vector
+) -> Sender:
+    """Write the reply's update into `row`, or raise `Unfit`."""
+    if reply.has_error():
+        reason = _LINK_FAILURES.get(reply.error.code, "error")
+        raise Unfit(reason, printable(reply.error.reason or ""))
+    if reply.metadata.group_id != group:
+        raise Unfit("round", "the reply answers another round")
+    content = reply.content
+    if records.status_of(reply, records.NO_UPDATE) is True:
+        raise Unfit("no-update", "it kept its model this round")
+    arrays = [record for record in content.values() if isinstance(record, ArrayRecord)]
+    if len(arrays) != 1:
+        raise Unfit("malformed", f"the reply holds {len(arrays)} ArrayRecords, not one")
+    model = read_like(arrays[0], sent)
+    metrics = read_metrics(content)
+    # The difference is not finite if the model is not, and also if it overflows float32.
+    if not np.isfinite(layout.difference(model, sent, out=row)).all():
+        raise Unfit("non-finite", "the update holds NaN or infinity")
+    buffers = {key: model[key].copy() for key in layout.buffers}
+    check_values(buffers)
+    alarm = records.status_of(reply, records.ALARM) is True
+    return Sender(name, metrics.pop(records.NUM_EXAMPLES), alarm, metrics, buffers)
+
+
+def read_metrics(content: RecordDict) -> dict[str, float]:
+    """The finite scalars of a reply's one MetricRecord, with a sound sample count among them."""
+    found = [record for record in content.values() if isinstance(record, MetricRecord)]
+    if len(found) != 1 or len(found[0]) > MAX_METRICS:
+        raise Unfit("metrics", f"a reply needs one MetricRecord of at most {MAX_METRICS} keys")
+    count = found[0].get(records.NUM_EXAMPLES)
+    if not isinstance(count, int | float) or not 1 <= count <= MAX_SAMPLES:
+        raise Unfit("sample-count", f"{records.NUM_EXAMPLES} is {count!r:.40}")
+    return {
+        key: value
+        for key, value in found[0].items()
+        if isinstance(value, int | float) and math.isfinite(value)
+    }
+
+
+def cap_samples(senders: Sequence[Sender], children: Mapping[str, Child]) -> list[Sender]:
+    """Hold each claim to the sender's `max_samples`.
+
+    Where none is set, a claim far above the others is not believed, and counts as a usual one.
+    Claims are compared per client, so that an edge with many clients keeps its weight.
+    """
+    known = [children.get(sender.name) or Child() for sender in senders]
+    claims = [
+        min(s.samples, c.max_samples or math.inf) for s, c in zip(senders, known, strict=True)
+    ]
+    sizes = [len(child.clients) or 1 for child in known]
+    usual = median_low([claim / size for claim, size in zip(claims, sizes, strict=True)] or [0])
+    return [
+        replace(
+            sender,
+            samples=claim
+            if child.max_samples or claim <= BELIEVABLE_RATIO * usual * size
+            else usual * size,
+        )
+        for sender, child, claim, size in zip(senders, known, claims, sizes, strict=True)
+    ]
+
+
+def pool_metrics(senders: Sequence[Sender]) -> dict[str, float]:
+    """The total sample count, and the median of each metric that most senders report."""
+    reported = defaultdict(list)
+    for sender in senders:
+        for key, value in sender.metrics.items():
+            reported[key].append(value)
+    common = {key: values for key, values in reported.items() if 2 * len(values) > len(senders)}
+    pooled = {key: median_low(values) for key, values in sorted(common.items())}
+    return pooled | {records.NUM_EXAMPLES: min(sum(s.samples for s in senders), MAX_SAMPLES)}

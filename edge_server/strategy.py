@@ -1,0 +1,228 @@
+"""The Flower strategy of both server tiers: sample, screen, defend, review."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
+
+from common.config.node import Child
+from common.config.schema import share_of
+from common.link.grid import node_id
+from common.metrics.node import NodeMetrics
+from common.protocol import records
+from common.protocol.arrays import Unfit, check_values, to_record
+from common.protocol.verdict import ACCEPTED, Verdict
+from common.state.store import State
+from common.training.comparison import Scorer
+from common.training.randomness import generator
+from common.training.weights import Layout, Weights
+from edge_server.defenses.base import Briefing, Round, Settings
+from edge_server.defenses.chain import Chain, Outcome, Ruling
+from edge_server.defenses.updates import Sender, Updates
+from edge_server.screening import cap_samples, pool_metrics, screen
+
+log = logging.getLogger("hedgerow.round")
+
+
+@dataclass(frozen=True)
+class Server:
+    """What the strategy knows of the server that runs it."""
+
+    name: str
+    secret: bytes = field(repr=False)
+    children: Mapping[str, Child] = field(default_factory=dict)
+    """Empty on Flower's own runtime, where a node is known only by its id."""
+    sample: float = 1.0
+    buffers: Sequence[str] = ()
+    root: Scorer | None = None
+    metrics: NodeMetrics = field(default_factory=NodeMetrics)
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    model: Weights | None
+    """None where the model that was sent stays."""
+    verdicts: list[Verdict]
+    accepted: list[Sender]
+    notes: list[str]
+
+    def describe(self) -> Iterator[str]:
+        yield f"accepted {len(self.accepted)} of {len(self.verdicts)}"
+        for verdict in self.verdicts:
+            if not verdict.accepted:
+                detail = f" ({verdict.detail})" if verdict.detail else ""
+                yield f"rejected {verdict.node}: {verdict.reason}{detail}"
+        yield from self.notes
+
+
+class DefendedStrategy(Strategy):
+    def __init__(self, chain: Chain, server: Server) -> None:
+        self.chain = chain
+        self.server = server
+        self.state: State = {}
+        self.last_round: int | None = None
+        self.ask_timeout: float = 3600
+        self.result = RoundResult(None, [], [], [])
+        self._names = {node_id(name): name for name in server.children}
+        self._asked: dict[str, int] = {}
+
+    def summary(self) -> None:
+        log.info("defense: %s", self.chain)
+
+    @property
+    def banned(self) -> set[str]:
+        return self.chain.banned(self._round)
+
+    def name_of(self, node: int) -> str:
+        return self._names.get(node) or str(node)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        model = {key: array.numpy() for key, array in arrays.items()}
+        self._grid = grid
+        self._round = Round(
+            number=server_round,
+            model=model,
+            layout=Layout(model, self.server.buffers),
+            rng=generator(self.server.secret, server_round, "defense"),
+            state=self.state,
+            settings={**config, records.SERVER_ROUND: server_round},
+            root=self.server.root,
+            ask=self._ask,
+            is_last=server_round == self.last_round,
+        )
+        self._nodes = {self.name_of(node): node for node in grid.get_node_ids()}
+        briefing = self.chain.brief(self._sample(server_round), self._round)
+        self._asked = {name: self._nodes[name] for name in briefing}
+        return self._requests(MessageType.TRAIN, arrays, briefing)
+
+    def _sample(self, server_round: int) -> list[str]:
+        everyone = sorted(self.server.children or self._nodes)
+        order = generator(self.server.secret, server_round, "sample").permutation(len(everyone))
+        present = [everyone[index] for index in order if everyone[index] in self._nodes]
+        return sorted(present[: share_of(self.server.sample, len(everyone))])
+
+    def _requests(
+        self, message_type: str, arrays: ArrayRecord, briefing: Briefing
+    ) -> list[Message]:
+        def request(name: str, settings: Settings) -> Message:
+            config = ConfigRecord({**self._round.settings, **settings})
+            content = RecordDict({records.ARRAYS: arrays, records.CONFIG: config})
+            return Message(content, self._nodes[name], message_type, group_id=self._group)
+
+        return [request(name, settings) for name, settings in briefing.items()]
+
+    @property
+    def _group(self) -> str:
+        return str(self._round.number)
+
+    def _ask(
+        self, action: str, model: Weights, briefing: Briefing
+    ) -> dict[str, Mapping[str, object]]:
+        present = {name: settings for name, settings in briefing.items() if name in self._nodes}
+        requests = self._requests(f"{MessageType.QUERY}.{action}", to_record(model), present)
+        answers: dict[str, Mapping[str, object]] = {}
+        for reply in self._grid.send_and_receive(requests, timeout=self.ask_timeout):
+            if reply.has_content() and isinstance(
+                status := reply.content.get(records.STATUS), ConfigRecord
+            ):
+                answers[self.name_of(reply.metadata.src_node_id)] = dict(status)
+        return answers
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        result = self.judge(replies)
+        arrays = None if result.model is None else to_record(result.model)
+        return arrays, MetricRecord(
+            dict(pool_metrics(result.accepted))
+        ) if result.accepted else None
+
+    def judge(self, replies: Iterable[Message]) -> RoundResult:
+        """Close the round that `configure_train` opened."""
+        phase = self.server.metrics.phase
+        by_name = {self.name_of(reply.metadata.src_node_id): reply for reply in replies}
+        with phase("screen"):
+            updates, unfit = self._screen(by_name)
+        with phase("defend"):
+            outcome = self.chain.defend(updates, self._round)
+            accepted = [s for s in updates.senders if outcome.rulings[s.name].reason == ACCEPTED]
+            model = self._candidate(outcome, accepted)
+        with phase("review"):
+            if rollback := self.chain.review(model or self._round.model, self._round):
+                self.server.metrics.rollbacks.inc()
+                outcome.notes.append(f"rolled back: {rollback.why}")
+                model = None if rollback.model is self._round.model else rollback.model
+        banned = self.banned
+        verdicts = []
+        for name in self._asked:
+            ruling = outcome.rulings.get(name) or Ruling(0.0, unfit[name].reason)
+            verdicts.append(
+                Verdict(
+                    node=name,
+                    by=self.server.name,
+                    accepted=ruling.reason == ACCEPTED,
+                    weight=ruling.weight,
+                    reason=ruling.reason,
+                    score=ruling.score,
+                    detail=str(unfit[name]) if name in unfit else None,
+                    alarm=name in by_name
+                    and records.status_of(by_name[name], records.ALARM) is True,
+                    banned=name in banned,
+                )
+            )
+        self.result = RoundResult(model, verdicts, accepted, outcome.notes)
+        return self.result
+
+    def _screen(self, replies: Mapping[str, Message]) -> tuple[Updates, dict[str, Unfit]]:
+        model, layout = self._round.model, self._round.layout
+        matrix = np.empty((len(replies), layout.size), np.float32)
+        senders: list[Sender] = []
+        unfit = {}
+        for name in self._asked:
+            try:
+                if name not in replies:
+                    raise Unfit("timeout", "no reply came before the deadline")
+                senders.append(
+                    screen(name, replies[name], self._group, model, layout, matrix[len(senders)])
+                )
+            except Unfit as error:
+                unfit[name] = error.with_traceback(None)
+        return Updates(matrix[: len(senders)], cap_samples(senders, self.server.children)), unfit
+
+    def _candidate(self, outcome: Outcome, accepted: list[Sender]) -> Weights | None:
+        if outcome.update is None:
+            return None
+        layout = self._round.layout
+        buffers = {key: _median([s.buffers[key] for s in accepted]) for key in layout.buffers}
+        model = layout.apply(self._round.model, outcome.update, buffers)
+        try:
+            check_values(model)
+        except Unfit as error:
+            outcome.notes.append(f"kept the model: in the aggregate, {error}")
+            return None
+        return model
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return None
+
+
+def _median(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    """Per entry, keeping the dtype. Of two middle integers, the lower."""
+    ordered = np.sort(arrays, axis=0)
+    low, high = ordered[(len(arrays) - 1) // 2], ordered[len(arrays) // 2]
+    return np.asarray(low / 2 + high / 2 if ordered.dtype.kind == "f" else low, ordered.dtype)

@@ -1,0 +1,56 @@
+"""Describing every defense and attack from its code."""
+
+import inspect
+import json
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from client.attacks.catalog import ATTACKS
+from common.config.catalog import Catalog
+from edge_server.defenses.catalog import DEFENSES
+
+
+def describe_methods() -> dict[str, list[dict[str, Any]]]:
+    return {"defenses": _describe(DEFENSES), "attacks": _describe(ATTACKS)}
+
+
+def _describe(catalog: Catalog) -> list[dict[str, Any]]:
+    methods = []
+    for name in catalog.names():
+        method = catalog.find(name)
+        fields = (
+            method.model_fields
+            if isinstance(method, type) and issubclass(method, BaseModel)
+            else {}
+        )
+        options = [
+            {
+                "name": key,
+                "default": None
+                if field.is_required()
+                else to_jsonable_python(field.get_default(call_default_factory=True)),
+                "description": field.description or "",
+            }
+            for key, field in fields.items()
+        ]
+        summary = inspect.cleandoc(method.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
+        methods.append({"name": name, "summary": summary, "options": options})
+    return methods
+
+
+def format_methods(methods: dict[str, list[dict[str, Any]]]) -> str:
+    lines = []
+    for kind, listed in methods.items():
+        lines += ["", kind.capitalize()]
+        for method in listed:
+            lines.append(f"  {method['name']:<14} {method['summary']}")
+            lines += [f"{'':<19}{_setting(o):<20} {o['description']}" for o in method["options"]]
+    return "\n".join(lines[1:])
+
+
+def _setting(option: dict[str, Any]) -> str:
+    if option["default"] is None or isinstance(option["default"], dict):
+        return str(option["name"])
+    return f"{option['name']} = {json.dumps(option['default'])}"

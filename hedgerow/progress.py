@@ -1,0 +1,97 @@
+"""What a user sees of a run: a line for each round, and a closing summary."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.text import Text
+
+_MOST_NAMES = 12
+
+
+class Display:
+    """On a terminal the lines are coloured and scroll above a bar. Piped, they are plain."""
+
+    def __init__(self, rounds: int = 0) -> None:
+        self._rounds = rounds
+        # Peers choose some of the text, so none of it is read as markup.
+        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._bar = Progress(
+            "round",
+            MofNCompleteColumn(),
+            BarColumn(),
+            TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=rounds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    def round(self, record: Mapping[str, Any]) -> None:
+        verdicts = record["verdicts"]
+        line = Text(f"round {record['round']:>{len(str(self._rounds))}}/{self._rounds}", "bold")
+        line = Text.assemble(line)
+        for label, key in (("accuracy", "accuracy"), ("attack success", "attack_success")):
+            if record[key] is not None:
+                line.append(f"  {label} {record[key]:6.1%}")
+        alarms = sum(verdict["alarm"] for verdict in verdicts)
+        line.append(f"  alarms {alarms}", "yellow" if alarms else None)
+        by_reason = defaultdict(list)
+        for verdict in verdicts:
+            if not verdict["accepted"]:
+                by_reason[verdict["reason"]].append(verdict["node"])
+        rejected = "; ".join(f"{_names(nodes)} ({why})" for why, nodes in by_reason.items())
+        line.append(f"  rejected {rejected or 'nobody'}", "red" if rejected else None)
+        details = {v["reason"]: f"{v['node']}: {v['detail']}" for v in verdicts if v["detail"]}
+        for note in [*details.values(), *record["notes"]][:_MOST_NAMES]:
+            line.append(f"\n  {note}", "dim")
+        # Started only now, since its thread must not exist while the lab forks.
+        self._bar.start()
+        self._bar.update(self._task, completed=record["round"])
+        self._console.print(line)
+
+    def summary(self, folder: Path, summary: Mapping[str, Any]) -> None:
+        rows = {"Rounds": str(summary["rounds"])}
+        if summary["accuracy"] is not None:
+            rows["Accuracy"] = f"{summary['accuracy']:.1%}"
+        if summary["attack_success"] is not None:
+            rows["Attack success"] = f"{summary['attack_success']:.1%}"
+        if summary["attackers"]:
+            found = summary["detection"]
+            attacks = found["attacks_rejected"] + found["attacks_accepted"]
+            honest = found["honest_rejected"] + found["honest_accepted"]
+            rows["True attackers"] = _names(summary["attackers"])
+            rows["Detection"] = (
+                f"rejected {found['attacks_rejected']} of {attacks} malicious updates "
+                f"and {found['honest_rejected']} of {honest} honest ones"
+            )
+        worst_first = sorted(summary["rejected"].items(), key=lambda item: -item[1])
+        rows["Rounds rejected"] = _names(f"{name} ({times})" for name, times in worst_first)
+        rows["Banned"] = _names(summary["banned"])
+        rows["Uplink"] = ", ".join(
+            f"{size / 1e6:.1f} MB {hop.replace('_', ' ')}"
+            for hop, size in summary["uplink_bytes"].items()
+        )
+        rows["Model"] = f"{folder / 'model.safetensors'} (sha256 {summary['model_sha256'][:12]})"
+        self._console.print()
+        for label, value in rows.items():
+            self._console.print(Text.assemble((f"{label:<17}", "bold"), value))
+
+
+def _names(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _MOST_NAMES} more" if len(distinct) > _MOST_NAMES else ""
+    return ", ".join(distinct[:_MOST_NAMES]) + more or "nobody"
