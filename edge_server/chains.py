@@ -12,7 +12,8 @@ _FLOWER_SHORTHAND = "flwr:"
 
 
 def build_chain(specs: Sequence[MethodSpec], where: str) -> Chain:
-    stages, problems = [], []
+    stages = []
+    problems: list[str] = []
     for spec in specs:
         try:
             stages.append((spec.name.rpartition(":")[2], _build_stage(spec)))

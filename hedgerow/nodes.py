@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from flwr.app import Context, RecordDict
+from flwr.app import Context, RecordDict, UserConfig
 from threadpoolctl import threadpool_limits
 
 from client.device import Device
@@ -71,13 +71,13 @@ class Member:
 
     def responder(self, store: Store | None) -> Responder:
         config, share = self.config, self.config.share
-        node_config = {
+        node_config: UserConfig = {
             "name": config.name,
             "partition-id": share.index,
             "num-partitions": share.clients,
         }
         context = Context(
-            0, node_id(config.name), dict(node_config), RecordDict(), dict(config.task.run_config)
+            0, node_id(config.name), node_config, RecordDict(), dict(config.task.run_config)
         )
         memory, journal = (
             (self.participant.memory, self.participant.journal) if self.participant else ({}, [])
@@ -144,7 +144,8 @@ def run_members(
     """Run an edge, or clients, until their run is over."""
     fix_threads()
     with ExitStack() as stack:
-        members, servers = [], []
+        members = []
+        servers: list[LinkServer | None] = []
         stores = [
             stack.enter_context(closing(Store(s, k.owner)))
             for k, s in zip(kits, states, strict=True)

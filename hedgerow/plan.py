@@ -69,7 +69,8 @@ class Plan:
         blocks = zip(federation.attack, self.coalitions, strict=True)
         attacks = ", ".join(f"{len(names)} run {block.name}" for block, names in blocks)
         task = Path(federation.task.file or federation.task.dataset).name
-        return f"{task}: cloud ({cloud}), {edges}{len(topology.clients)} clients; {attacks or 'no attack'}."
+        nodes = f"cloud ({cloud}), {edges}{len(topology.clients)} clients"
+        return f"{task}: {nodes}; {attacks or 'no attack'}."
 
     def _tier(self, server: str) -> TierSettings:
         return self.federation.cloud if server == CLOUD else self.federation.edge
@@ -95,7 +96,7 @@ class Plan:
             smallest = min(servers, key=lambda server: len(self.topology.children[server]))
             asked = share_of(tier.sample, len(self.topology.children[smallest]))
             for need in chain.unmet_needs(asked, has_root=bool(task.file) or task.root_size != 0):
-                yield f"{section}.defense: at {smallest}, {need}. Supply that, or choose another rule."
+                yield f"{section}.defense: at {smallest}, {need}. Supply that, or change the rule."
             self.warnings.extend(f"at {smallest}, {caveat}." for caveat in chain.caveats(asked))
         needed = edge.local_rounds * (edge.deadline_s or 0)
         if self.topology.edges and cloud.deadline_s and cloud.deadline_s <= needed:

@@ -42,4 +42,5 @@ class LabelFlip(Attack):
         return inputs[victims], labels[victims].fill_(self.target)
 
     def _victims(self, batch: "Batch") -> "Tensor":
-        return batch[1] != self.target if self.source is None else batch[1] == self.source
+        assert self.target is not None
+        return batch[1].ne(self.target) if self.source is None else batch[1].eq(self.source)

@@ -88,7 +88,7 @@ def pack(payload: RecordDict | Error, **header: Any) -> Packet:
         return packet
     for name, record in payload.items():
         kind = next(kind for kind, cls in _RECORD_TYPES.items() if isinstance(record, cls))
-        entries = packet.head.records.add(name=name, kind=kind).entries  # type: ignore[arg-type]
+        entries = packet.head.records.add(name=name, kind=kind).entries
         for key, value in record.items():
             items = value if isinstance(value, list) else [value]
             values = [_pack_value(item, packet.blobs) for item in items]

@@ -19,7 +19,7 @@ from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, read_like, to_record
 from common.protocol.verdict import EdgeReport
 from common.state.store import State
-from common.training.alarm import AlarmRule, raises_alarm
+from common.training.alarm import AlarmRule, Watch
 from common.training.comparison import Scorer
 from common.training.network import Network
 from common.training.weights import Weights
@@ -85,24 +85,28 @@ class Participant(ABC):
         app.query(records.ALARM)(self._check)
         return app
 
-    def _raises_alarm(self, assignment: Assignment) -> bool:
+    @property
+    def _watch(self) -> Watch:
+        return Watch(self.memory.setdefault("alarm", {}))
+
+    def _fallback(self, assignment: Assignment) -> Weights | None:
         rule = assignment.alarm_rule
         if rule is None or (scorer := self.alarm_data(rule)) is None:
-            return False
+            return None
         with self.metrics.phase("alarm"):
-            return raises_alarm(assignment.model, rule, scorer, self.memory.setdefault("alarm", {}))
+            return self._watch.fallback(assignment.model, rule, scorer)
 
     def _check(self, message: Message, _: Context) -> Message:
-        alarm = self._raises_alarm(Assignment.read(message, self.network))
-        status = ConfigRecord({records.ALARM: alarm})
+        fallback = self._fallback(Assignment.read(message, self.network))
+        status = ConfigRecord({records.ALARM: fallback is not None})
         return Message(RecordDict({records.STATUS: status}), reply_to=message)
 
     def _train(self, message: Message, _: Context) -> Message:
         assignment = Assignment.read(message, self.network)
-        alarm = self._raises_alarm(assignment)
-        # Starting from its own model is what lets a poisoned one drop out of the next aggregate.
-        result = self.learn(self.memory["alarm"]["own"] if alarm else assignment.model, assignment)
-        status = ConfigRecord({records.ALARM: alarm})
+        # Starting from the fallback is what lets a poisoned model drop out of the next aggregate.
+        fallback = self._fallback(assignment)
+        result = self.learn(fallback or assignment.model, assignment)
+        status = ConfigRecord({records.ALARM: fallback is not None})
         content = RecordDict({records.STATUS: status})
         if result.report:
             status[records.REPORT] = result.report.model_dump_json(exclude_defaults=True).encode()
@@ -112,5 +116,5 @@ class Participant(ABC):
             content[records.ARRAYS] = to_record(result.model)
             content[records.METRICS] = MetricRecord(dict(result.metrics))
             if assignment.alarm_rule:
-                self.memory.setdefault("alarm", {})["own"] = result.model
+                self._watch.remember(result.model)
         return Message(content, reply_to=message)

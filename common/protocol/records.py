@@ -5,6 +5,8 @@ The first group is Flower's convention, so stock strategies and ClientApps fit.
 
 from flwr.app import ConfigRecord, Message
 
+from common.training import alarm
+
 ARRAYS = "arrays"
 CONFIG = "config"
 METRICS = "metrics"
@@ -16,7 +18,7 @@ GLOBAL_ROUND = "global-round"
 
 # An optional ConfigRecord in a reply.
 STATUS = "hedgerow"
-ALARM = "alarm"
+ALARM = alarm.ALARM
 NO_UPDATE = "no-update"
 REPORT = "report"
 

@@ -7,6 +7,9 @@ from common.state.store import State
 from common.training.comparison import Scorer, hits, is_worse
 from common.training.weights import Weights
 
+ALARM = "alarm"
+"""The key of a child's alarm, and the query that asks for nothing else."""
+
 _PREFIX = "alarm-"
 
 
@@ -32,22 +35,27 @@ class AlarmRule:
         return None
 
 
-def raises_alarm(received: Weights, rule: AlarmRule, scorer: Scorer, memory: State) -> bool:
-    """Whether the parent's model does worse on this node's data than the node's own last model.
+class Watch:
+    """Compares the parent's model with a reference: at first, the node's own last model.
 
     On skewed data a node's own model always wins. A dismissed alarm shows that this is so, and
-    from then on the node compares with the last model from its parent that it had cause to trust.
+    from then on the reference is the parent's last model that raised no alarm.
     """
-    if "own" not in memory:
-        return False
-    now = hits(scorer.logits(received), scorer.labels)
-    if rule.dismissed and "last_seen" in memory:
-        memory["trusted"] = memory["last_seen"]
-    before = memory.get("trusted")
-    if before is None or before.shape != now.shape:
-        before = hits(scorer.logits(memory["own"]), scorer.labels)
-    alarm = is_worse(now, before, rule.margin, rule.sigmas)
-    memory["last_seen"] = now
-    if "trusted" in memory and not alarm:
-        memory["trusted"] = now
-    return alarm
+
+    def __init__(self, memory: State) -> None:
+        self._memory = memory
+
+    def fallback(self, received: Weights, rule: AlarmRule, scorer: Scorer) -> Weights | None:
+        """The model to train from in place of `received`, if that one raises the alarm."""
+        if rule.dismissed:
+            self._memory["is_skewed"] = True
+        elif reference := self._memory.get("reference"):
+            now, before = (hits(scorer.logits(m), scorer.labels) for m in (received, reference))
+            if is_worse(now, before, rule.margin, rule.sigmas):
+                return dict(reference)
+        self._memory["reference"] = received
+        return None
+
+    def remember(self, own: Weights) -> None:
+        if not self._memory.get("is_skewed"):
+            self._memory["reference"] = own

@@ -6,7 +6,7 @@ from edge_server.defenses.flame import Flame
 from edge_server.defenses.krum import Krum
 from edge_server.defenses.median import Median
 from edge_server.defenses.multi_krum import MultiKrum
-from edge_server.defenses.siren import Siren
+from edge_server.defenses.siren.stage import Siren
 from edge_server.defenses.trimmed_mean import TrimmedMean
 
 DEFENSES = Catalog(

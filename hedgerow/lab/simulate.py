@@ -89,21 +89,21 @@ class _Simulation:
     def add_edge(self, name: str) -> None:
         # With a thread each, one edge judges its round while the workers train for another.
         respond = self._responder(Member.edge(self._nodes[name], *self.server(name)))
-        self._submit[name] = partial(self._thread().submit, self._in_turn, respond)
+        self._submit[name] = _on(self._thread(), partial(self._in_turn, respond))
 
     def add_clients(self, workers: int) -> None:
         clients = self._plan.topology.clients
         if workers == 1:
             thread = self._thread()
             for name, respond in self._clients(clients).items():
-                self._submit[name] = partial(thread.submit, self._in_turn, respond)
+                self._submit[name] = _on(thread, partial(self._in_turn, respond))
             return
         started = []
         for first in range(min(workers, len(clients))):
             names = clients[first::workers]
             worker, thread = Subprocess("A worker", partial(self._work, names)), self._thread()
             self._stack.callback(worker.stop)
-            self._submit |= {name: partial(thread.submit, _ask, worker, name) for name in names}
+            self._submit |= {name: _on(thread, partial(_ask, worker, name)) for name in names}
             started.append(worker)
         for worker in started:
             worker.receive()
@@ -115,6 +115,10 @@ class _Simulation:
             name, request = pipe.recv()
             reply = clients[name](Packet.from_bytes(request))
             pipe.send(reply and reply.to_bytes())
+
+
+def _on(thread: ThreadPoolExecutor, respond: Responder) -> Submit:
+    return lambda request: thread.submit(respond, request)
 
 
 def _ask(worker: Subprocess, name: str, request: Packet) -> Packet | None:

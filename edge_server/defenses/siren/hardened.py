@@ -1,0 +1,120 @@
+"""Siren's default rule: test everyone in every round, and allow for chance and for skew."""
+
+from dataclasses import dataclass
+from statistics import median_low
+
+import numpy as np
+
+from common.training.comparison import Hits, Scorer, hits, is_worse
+from common.training.weights import Weights
+from edge_server.defenses.base import Round
+from edge_server.defenses.siren.findings import Findings, Mask
+from edge_server.defenses.siren.levelling import levelled_hits
+from edge_server.defenses.updates import Floats, Updates
+
+RUINOUS = 0.5
+"""A share of accuracy whose loss skewed but honest data does not explain."""
+LONG = 2.5
+"""How many times the usual norm an update may have."""
+APPEAL_SIGMAS = 0.5
+"""By how many standard errors an appeal may raise the mean's root loss."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """Which root samples a model gets right."""
+
+    plain: Hits
+    levelled: Hits
+
+
+@dataclass(frozen=True)
+class Examiner:
+    root: Scorer
+    margin: float
+    sigmas: float
+
+    def test(self, model: Weights) -> Result:
+        logits = self.root.logits(model)
+        return Result(hits(logits, self.root.labels), levelled_hits(logits, self.root.labels))
+
+    def has_fallen(self, model: Result, best: Result, strictly: bool = False) -> bool:
+        """Whether an aggregate is clearly worse than the best one so far."""
+        # The best of many is partly lucky, which the extra standard error allows for.
+        sigmas = self.sigmas + 1
+        return is_worse(model.levelled, best.levelled, self.margin, sigmas) or is_worse(
+            model.plain, best.plain, 0 if strictly else RUINOUS, sigmas
+        )
+
+    def examine(
+        self, updates: Updates, round: Round, unbanned: Mask, best_so_far: Weights | None
+    ) -> Findings:
+        results = [self.test(round.model_of(updates, i)).levelled for i in range(len(updates))]
+        sent = self.test(round.model)
+        accuracy = np.mean(results, axis=1)
+        best = int(np.argmax(accuracy + 2 * unbanned))
+
+        def worse_than(reference: Hits, margin: float) -> Mask:
+            return np.array([is_worse(own, reference, margin, self.sigmas) for own in results])
+
+        ruinous, behind = worse_than(sent.levelled, RUINOUS), worse_than(results[best], 0)
+        norms = updates.norms()
+        usual = median_low(norms[unbanned & ~ruinous].tolist() or [norms[best]])
+        # Under skew some honest updates are long, and late in training all are near right angles.
+        # So neither sign rejects by itself; each only takes away the margin.
+        too_long = behind & (norms > LONG * max(usual, norms[best]))
+        opposed = behind & (updates.cosines()[best] <= 0)
+        inaccurate = worse_than(results[best], self.margin)
+        reasons = np.select(
+            [ruinous, too_long, inaccurate, opposed], ["accuracy", "norm", "accuracy", "angle"], ""
+        )
+        guilty = ruinous | (too_long & worse_than(sent.levelled, self.margin))
+        alarming = np.array([sender.alarm for sender in updates.senders])
+        upheld = bool(
+            alarming[best]
+            and unbanned[best]
+            and best_so_far
+            and self.has_fallen(sent, self.test(best_so_far))
+        )
+        # An update that undoes a poisoned model is as long as the poison was.
+        bound = LONG * (max(usual, norms[best]) if upheld else usual)
+        scales = np.divide(bound, norms, out=np.ones(len(norms)), where=norms > bound)
+        if upheld:
+            # Whoever trained on the poisoned model in good faith is left out, but not blamed.
+            return Findings(reasons.tolist(), guilty & alarming, accuracy, scales, upheld)
+        open_cases = (reasons != "") & ~ruinous & ~too_long
+        doubtful = [i for i in np.argsort(-accuracy, kind="stable") if open_cases[i]]
+        clipped = updates.narrowed(np.ones(len(updates), bool), scales)
+        reasons[self._appeals(doubtful, clipped, round, unbanned & (reasons == ""), unbanned)] = ""
+        return Findings(reasons.tolist(), guilty, accuracy, scales)
+
+    def _appeals(
+        self, doubtful: list[int], updates: Updates, round: Round, accepted: Mask, unbanned: Mask
+    ) -> list[int]:
+        """Those that do the mean of the accepted no harm.
+
+        A skewed client's model is poor alone, yet it brings the classes that the others lack.
+        """
+        if not doubtful or not accepted.any():
+            return []
+        buffers = updates.senders[accepted.argmax()].buffers
+
+        def losses(group: Mask) -> Floats:
+            mean = updates.weighted_mean(group.astype(np.float64))
+            model = round.layout.apply(round.model, mean, buffers)
+            logits = self.root.logits(model).astype(np.float64)
+            own = np.take_along_axis(logits, self.root.labels[:, None], axis=1)
+            result: Floats = np.logaddexp.reduce(logits - own, axis=1)
+            return result
+
+        granted = []
+        with np.errstate(invalid="ignore"):
+            before = losses(accepted)
+            for index in doubtful:
+                group = accepted | (np.arange(len(updates)) == index)
+                harm = (after := losses(group)) - before
+                if harm.mean() <= APPEAL_SIGMAS * harm.std() / np.sqrt(len(harm)):
+                    granted.append(index)
+                    if unbanned[index]:
+                        accepted, before = group, after
+        return granted

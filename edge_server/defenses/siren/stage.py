@@ -1,0 +1,113 @@
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from common.protocol.verdict import BANNED
+from common.training.alarm import ALARM, AlarmRule
+from common.training.weights import Weights
+from edge_server.defenses.base import Briefing, Decision, Defense, Rollback, Round
+from edge_server.defenses.siren.findings import Findings
+from edge_server.defenses.siren.hardened import Examiner
+from edge_server.defenses.siren.published import examine_as_published
+from edge_server.defenses.updates import Updates
+
+_BAN_AT = {"hardened": 4.0, "published": 18.0}
+
+
+class Siren(Defense):
+    """Children alarm when the model gets worse; the server tests their models on its root set.
+
+    Guo et al., SoCC 2021. docs/siren.md says how the hardened rule departs from the paper.
+    """
+
+    needs_root = True
+
+    rule: Literal["hardened", "published"] = Field(
+        "hardened", description="published is the authors' rule, for comparisons"
+    )
+    hold_out: float = Field(0.1, gt=0, le=0.5, description="Share of a client's data for its alarm")
+    alarm_margin: float = Field(0.04, ge=0, lt=1, description="Cc: relative drop that alarms")
+    margin: float = Field(0.1, ge=0, lt=1, description="Cs: relative gap to the best that rejects")
+    sigmas: float = Field(2.0, ge=0, description="Standard errors that a gap must also exceed")
+    ban_at: float | None = Field(
+        None, gt=0, description="Cp: the penalty that bans; by default 4, or 18 as published"
+    )
+    award: float = Field(0.5, ge=0, description="Ca: taken off the penalty for a sound update")
+
+    @property
+    def _is_hardened(self) -> bool:
+        return self.rule == "hardened"
+
+    @property
+    def _threshold(self) -> float:
+        return self.ban_at or _BAN_AT[self.rule]
+
+    def banned(self, state: Mapping[str, Any]) -> set[str]:
+        return set(state.get("banned", ()))
+
+    def brief(self, children: Sequence[str], round: Round) -> Briefing:
+        sigmas = self.sigmas if self._is_hardened else 0.0
+        dismissed = set(round.state.get("dismissed", ()))
+        return {
+            name: AlarmRule(self.hold_out, self.alarm_margin, sigmas, name in dismissed).settings()
+            for name in children
+        }
+
+    def _examiner(self, round: Round) -> Examiner:
+        assert round.root
+        return Examiner(round.root, self.margin, self.sigmas)
+
+    def defend(self, updates: Updates, round: Round) -> Decision:
+        state, banned = round.state, self.banned(round.state)
+        unbanned = np.array([name not in banned for name in updates.names])
+        if self._is_hardened:
+            found = self._examiner(round).examine(updates, round, unbanned, state.get("best"))
+            untold = set(state.get("dismissed", ())) - set(updates.names)
+            loud = [sender.name for sender in updates.senders if sender.alarm]
+            state["dismissed"] = sorted(untold.union([] if found.alarm_upheld else loud))
+        else:
+            found = examine_as_published(updates, round, unbanned, self.margin)
+        self._settle(updates.names, found, state)
+        reasons = np.where(unbanned, found.reasons, BANNED).tolist()
+        note = "upheld an alarm: the model sent was poisoned" if found.alarm_upheld else None
+        weights = [not reason for reason in reasons]
+        return Decision(weights, reasons, found.accuracy, found.scales, note=note)
+
+    def _settle(self, names: list[str], found: Findings, state: dict[str, Any]) -> None:
+        """Penalty, ban, award and return."""
+        penalties, banned = state.setdefault("penalties", {}), self.banned(state)
+        for name, reason, guilty in zip(names, found.reasons, found.guilty, strict=True):
+            if name in banned and not self._is_hardened:
+                continue
+            penalty = penalties.get(name, 0.0) + (1 if guilty else 0 if reason else -self.award)
+            # The ceiling bounds the time that a mended node needs to return.
+            penalties[name] = penalty = min(max(penalty, 0.0), 2 * self._threshold)
+            if penalty >= self._threshold:
+                banned.add(name)
+            elif penalty <= self._threshold / 2:
+                banned.discard(name)
+        state["banned"] = sorted(banned)
+
+    def review(self, candidate: Weights, round: Round) -> Rollback | None:
+        """Hold the aggregate against the best that this server has made."""
+        if not self._is_hardened:
+            return None
+        examiner, best_model = self._examiner(round), round.state.setdefault("best", round.model)
+        now, best = examiner.test(candidate), examiner.test(best_model)
+        if now.plain.sum() >= best.plain.sum():
+            round.state["best"] = candidate
+            return None
+        # No next round will bring alarms on the last model, so they are asked for now.
+        strictly = round.is_last and self._draws_alarm(candidate, round)
+        if not examiner.has_fallen(now, best, strictly):
+            return None
+        sent_has_fallen = examiner.has_fallen(examiner.test(round.model), best, strictly)
+        why = f"root accuracy fell to {now.plain.mean():.1%} from {best.plain.mean():.1%}"
+        return Rollback(best_model if sent_has_fallen else round.model, why)
+
+    def _draws_alarm(self, model: Weights, round: Round) -> bool:
+        trusted = sorted(round.state.get("penalties", {}).keys() - self.banned(round.state))
+        answers = round.ask(ALARM, model, self.brief(trusted, round)) if round.ask else {}
+        return any(answer.get(ALARM) is True for answer in answers.values())
