@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from threading import Thread
 
 from prometheus_client import (
     CollectorRegistry,
@@ -106,8 +107,13 @@ class NodeMetrics:
                 f"Cannot serve metrics on {address}: {error.strerror}. "
                 "Free the port, or set this node's `metrics` address and provision again."
             ) from None
+
+        def stop() -> None:
+            server.shutdown()
+            server.server_close()
+
         try:
             yield f"{address.rpartition(':')[0]}:{server.server_port}"
         finally:
-            server.shutdown()
-            server.server_close()
+            # shutdown() takes half a second, which the node's exit need not wait for.
+            Thread(target=stop, daemon=True).start()

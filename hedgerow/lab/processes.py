@@ -3,6 +3,7 @@
 They are forked, so that they share the lab's imports and data instead of each loading its own.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -24,6 +25,8 @@ class Subprocess:
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(target=_run, args=(name, work, theirs), name=name)
         sys.stdout.flush()
+        # A collection in the child would write to every shared object, and so copy it.
+        gc.freeze()
         self._process.start()
         theirs.close()
 

@@ -68,7 +68,7 @@ class Examiner:
         reasons = np.select(
             [ruinous, too_long, inaccurate, opposed], ["accuracy", "norm", "accuracy", "angle"], ""
         )
-        guilty = ruinous | (too_long & worse_than(sent.levelled, self.margin))
+        guilty = ruinous | too_long
         alarming = np.array([sender.alarm for sender in updates.senders])
         upheld = bool(
             alarming[best]
@@ -82,8 +82,7 @@ class Examiner:
         if upheld:
             # Whoever trained on the poisoned model in good faith is left out, but not blamed.
             return Findings(reasons.tolist(), guilty & alarming, accuracy, scales, upheld)
-        open_cases = (reasons != "") & ~ruinous & ~too_long
-        doubtful = [i for i in np.argsort(-accuracy, kind="stable") if open_cases[i]]
+        doubtful = [i for i in np.argsort(-accuracy, kind="stable") if reasons[i] and not guilty[i]]
         clipped = updates.narrowed(np.ones(len(updates), bool), scales)
         reasons[self._appeals(doubtful, clipped, round, unbanned & (reasons == ""), unbanned)] = ""
         return Findings(reasons.tolist(), guilty, accuracy, scales)

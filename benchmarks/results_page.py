@@ -1,0 +1,30 @@
+"""Writing a benchmark's table into docs/results.md."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "results.md"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def publish(section: str, text: str) -> None:
+    """Replace what stands between the section's two comment markers."""
+    machine = (
+        f"Measured on {os.cpu_count()} {platform.machine()} cores with Python "
+        f"{platform.python_version()}, torch {version('torch')} and flwr {version('flwr')}."
+    )
+    block = f"<!-- {section} -->\n{text}\n\n{machine}\n<!-- /{section} -->"
+    pattern = rf"<!-- {section} -->.*<!-- /{section} -->"
+    page, found = re.subn(pattern, lambda _: block, PAGE.read_text(), flags=re.DOTALL)
+    if not found:
+        raise SystemExit(f"{PAGE} has no <!-- {section} --> markers. Restore them.")
+    PAGE.write_text(page)
+    print(text)
