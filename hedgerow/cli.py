@@ -1,6 +1,5 @@
 """The `hedgerow` command. Each command imports what it needs, so that `--help` is instant."""
 
-import gc
 import json
 import shlex
 import signal
@@ -222,6 +221,3 @@ def main() -> None:
         for problem in error.args:
             print(f"error: {problem}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
-    finally:
-        # Spares the interpreter half a second of collecting torch's objects on its way out.
-        gc.freeze()

@@ -163,7 +163,7 @@ def run_members(
         if corrupt:
             corrupt(members)
         uplinks = []
-        for kit, member, store, server in zip(kits, members, stores, servers, strict=True):
+        for kit, member, store, link in zip(kits, members, stores, servers, strict=True):
             assert kit.config.parent
             network = member.participant.network if member.participant else None
             limit = body_limit(byte_size(network.initial)) if network else MAX_BODY_BYTES
@@ -172,6 +172,6 @@ def run_members(
                 Uplink(kit.credentials, kit.config.parent, respond, limit, member.metrics)
             )
             served = member.metrics.served(kit.config.metrics, kit.credentials.expires)
-            _announce(kit, server, stack.enter_context(served), on_ready)
+            _announce(kit, link, stack.enter_context(served), on_ready)
         serve(uplinks)
         log.info("the run is over")

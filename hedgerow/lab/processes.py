@@ -25,8 +25,6 @@ class Subprocess:
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(target=_run, args=(name, work, theirs), name=name)
         sys.stdout.flush()
-        # A collection in the child would write to every shared object, and so copy it.
-        gc.freeze()
         self._process.start()
         theirs.close()
 
@@ -52,6 +50,8 @@ class Subprocess:
 
 
 def _run(name: str, work: Callable[[Connection], object], pipe: Connection) -> None:
+    # A collection would write to every object shared with the lab, and so copy it.
+    gc.freeze()
     # Ctrl-C reaches the whole process group; the lab alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
