@@ -15,6 +15,7 @@ from common.link.grid import ChildGrid
 from common.protocol.arrays import Unfit, read_like, to_record
 from common.state.store import State, Store
 from common.task.tasks import task_of
+from common.training.network import torch_threads
 from common.training.weights import Weights
 from edge_server.tier import Step, Tier
 
@@ -79,7 +80,7 @@ class Cloud:
         return folder.publish(self.state["model"], summary)
 
     def _score(self, model: Weights) -> dict[str, Any]:
-        with self._tier.metrics.phase("evaluate"):
+        with self._tier.metrics.phase("evaluate"), torch_threads(self._plan.train.threads):
             scores = score_model(
                 self._tier.network, model, self._test, self._task.class_names, self._truth
             )
@@ -122,5 +123,5 @@ class Cloud:
             "rounds": self.state["round"],
             **scores,
             **tally_rounds(folder.rounds(), self._truth),
-            "config": self._plan.config,
+            "config": {**self._plan.config, **(self._truth.config if self._truth else {})},
         }

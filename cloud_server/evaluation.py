@@ -15,6 +15,8 @@ class Truth(Protocol):
     """Who attacks and to what end. Only evaluation has it, and only in the lab."""
 
     attackers: list[str]
+    config: Mapping[str, Any]
+    """The part of the federation file that the cloud's kit leaves out."""
 
     def is_attacking(self, node: str, global_round: int) -> bool: ...
 

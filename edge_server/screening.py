@@ -22,6 +22,7 @@ REASONS = (
     *("keys", "shape", "dtype", "non-finite", "sample-count", "metrics"),
 )
 MAX_METRICS = 64
+MAX_KEY_LENGTH = 100
 MAX_SAMPLES = 2**53
 BELIEVABLE_RATIO = 5
 
@@ -35,7 +36,7 @@ def screen(
     if reply.has_error():
         reason = _LINK_FAILURES.get(reply.error.code, "error")
         raise Unfit(reason, printable(reply.error.reason or ""))
-    if reply.metadata.group_id != group:
+    if reply.metadata.group_id not in (group, ""):
         raise Unfit("round", "the reply answers another round")
     content = reply.content
     if records.status_of(reply, records.NO_UPDATE) is True:
@@ -65,7 +66,7 @@ def read_metrics(content: RecordDict) -> dict[str, float]:
     return {
         key: value
         for key, value in found[0].items()
-        if isinstance(value, int | float) and math.isfinite(value)
+        if isinstance(value, int | float) and math.isfinite(value) and len(key) <= MAX_KEY_LENGTH
     }
 
 
@@ -99,5 +100,5 @@ def pool_metrics(senders: Sequence[Sender]) -> dict[str, float]:
         for key, value in sender.metrics.items():
             reported[key].append(value)
     common = {key: values for key, values in reported.items() if 2 * len(values) > len(senders)}
-    pooled = {key: median_low(values) for key, values in sorted(common.items())}
+    pooled = {key: median_low(values) for key, values in sorted(common.items())[: MAX_METRICS - 1]}
     return pooled | {records.NUM_EXAMPLES: min(sum(s.samples for s in senders), MAX_SAMPLES)}

@@ -139,6 +139,8 @@ class DefendedStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if not hasattr(self, "_round"):
+            raise RuntimeError("Call configure_train first: replies are judged against its model.")
         result = self.judge(replies)
         arrays = None if result.model is None else to_record(result.model)
         return arrays, MetricRecord(

@@ -32,7 +32,8 @@ class RobustStrategy(DefendedStrategy):
 
     `options` go to the defense. One that needs a root set, such as `siren`, takes the torch
     `model` and a `root` Dataset. A round waits until `min_nodes` are connected, or more if the
-    defense needs more, and asks the share `sample` of them. `verdicts` holds each round's.
+    defense needs more, and asks the share `sample` of them. With `evaluate`, the nodes also
+    score each new model. `verdicts` holds each round's verdicts.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class RobustStrategy(DefendedStrategy):
         root: "torch.utils.data.Dataset[Any] | None" = None,
         min_nodes: int = 2,
         sample: float = 1.0,
+        evaluate: bool = True,
         **options: Any,
     ) -> None:
         chain = chain_of(defense, options)
@@ -64,6 +66,7 @@ class RobustStrategy(DefendedStrategy):
         secret = secrets.token_bytes(32)
         super().__init__(chain, Server("server", secret, {}, sample, buffers, scorer))
         self.min_nodes = min_nodes
+        self.evaluate = evaluate
         self.verdicts: dict[int, list[Verdict]] = {}
 
     def summary(self) -> None:
@@ -94,6 +97,8 @@ class RobustStrategy(DefendedStrategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Only the nodes whose update was accepted are asked."""
+        if not self.evaluate:
+            return []
         settings = ConfigRecord({**config, records.SERVER_ROUND: server_round})
         content = RecordDict({records.ARRAYS: arrays, records.CONFIG: settings})
         return [Message(content, int(s.name), MessageType.EVALUATE) for s in self.result.accepted]

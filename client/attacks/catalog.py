@@ -9,7 +9,7 @@ from client.attacks.non_finite import NonFinite
 from client.attacks.sign_flip import SignFlip
 from common.config.catalog import Catalog
 from common.config.errors import InputError
-from common.config.schema import AttackSpec
+from common.config.schema import AttackBlock, AttackSpec
 
 ATTACKS = Catalog(
     "attack",
@@ -31,4 +31,4 @@ def build_attack(spec: AttackSpec, where: str = "attack") -> Attack:
         raise InputError(f"{where}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, Attack)):
         raise InputError(f"{where}: {spec.name} is not a subclass of hedgerow.Attack.")
-    return found.parse(spec.options, where)
+    return found.parse(spec.options, where, beside=AttackBlock.model_fields)

@@ -15,28 +15,38 @@ class Section(BaseModel):
     )
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
-        """Validate `values`, and report every problem at once."""
+    def parse(cls, values: Mapping[str, Any], where: str = "", beside: Iterable[str] = ()) -> Self:
+        """Validate `values`, and report every problem at once.
+
+        `beside` are the keys that may stand in the same table, but were read elsewhere.
+        """
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
-            raise InputError(*(_explain(cls, issue, where) for issue in error.errors())) from None
+            raise InputError(
+                *(_explain(cls, issue, where, beside) for issue in error.errors())
+            ) from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
-    if nearest := get_close_matches(word.lower(), choices, n=1):
+    if nearest := get_close_matches(word, choices, 1) or get_close_matches(
+        word.lower(), choices, 1
+    ):
         return f"Did you mean {nearest[0]!r}?"
     if not choices:
         return "Remove it."
     return f"Choose from: {', '.join(choices[:40])}."
 
 
-def _explain(root: type[BaseModel], issue: Mapping[str, Any], where: str) -> str:
+def _explain(
+    root: type[BaseModel], issue: Mapping[str, Any], where: str, beside: Iterable[str]
+) -> str:
     path = [str(part) for part in issue["loc"]]
     key = ".".join([where, *path] if where else path)
     if issue["type"] == "extra_forbidden":
-        return f"{key}: unknown key. {suggest(path[-1], _keys_at(root, path[:-1]))}"
+        known = [*_keys_at(root, path[:-1]), *(beside if len(path) == 1 else ())]
+        return f"{key}: unknown key. {suggest(path[-1], known)}"
     if issue["type"] == "missing":
         return f"{key}: this key is required. Add it."
     if issue["type"] == "value_error":

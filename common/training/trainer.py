@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 
 from common.config.schema import TrainSettings
-from common.training.network import Network, seed_torch
+from common.training.network import Network, seed_torch, torch_threads
 from common.training.randomness import generator
 from common.training.samples import Batch, BatchFilter, Samples
 from common.training.weights import Weights
@@ -56,12 +56,8 @@ class Trainer:
         self.network.load(start)
         self.network.module.train()
         self.network.module.zero_grad()
-        threads = torch.get_num_threads()
-        torch.set_num_threads(settings.threads)
-        try:
+        with torch_threads(settings.threads):
             loss = (self.recipe.train or self._descend)(self.network.module, placed, settings)
-        finally:
-            torch.set_num_threads(threads)
         return self.network.weights(), None if loss is None else float(loss)
 
     def _descend(

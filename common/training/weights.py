@@ -33,7 +33,8 @@ class Layout:
         update = np.empty(self.size, np.float32) if out is None else out
         with np.errstate(over="ignore", invalid="ignore"):
             for key, span in self.spans.items():
-                np.subtract(model[key].ravel(), base[key].ravel(), out=update[span])
+                exact = np.promote_types(base[key].dtype, np.float32)
+                np.subtract(model[key].ravel(), base[key].ravel(), out=update[span], dtype=exact)
         return update
 
     def apply(

@@ -25,7 +25,7 @@ def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:
     attacks = {config.name: config.attack for config in configs if config.attack}
     if configs and not attacks:
         raise InputError("None of these kits names an attack. Give the attackers' kits, or none.")
-    federation = Federation.parse(summary["config"], "summary.json: config")
+    federation = Federation.parse(summary["config"] | {"attack": []}, "summary.json: config")
     cloud = Plan(federation, Topology.of(federation), [], []).nodes[CLOUD]
     fix_threads()
     task = task_of(cloud)
@@ -35,7 +35,7 @@ def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:
         raise InputError(
             f"The task's model has changed since the run: {error}. Restore it."
         ) from None
-    truth = GroundTruth(attacks) if attacks else None
+    truth = GroundTruth(attacks, {}) if attacks else None
     scores = score_model(task.network, model, task.data(cloud, "test"), task.class_names, truth)
     if truth is None:
         return summary | scores | {"attack_success": summary["attack_success"]}

@@ -28,9 +28,11 @@ class Subprocess:
         self._process.start()
         theirs.close()
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid
+    def ask(self, question: object) -> Any:
+        # If the child has gone, receiving says how.
+        with suppress(ConnectionError):
+            self.pipe.send(question)
+        return self.receive()
 
     def receive(self) -> Any:
         """The next report. A failure in the child is raised here."""

@@ -31,15 +31,16 @@ def lab_run(out: Path | None) -> Iterator[tuple[int, RunFolder]]:
 
 
 def watching(plan: Plan, on_round: Callable[[Record], None]) -> Callable[[Record], None]:
-    """Stop a run in which no client can train: here that is a fault in the task, not an attack."""
+    """Stop a run whose code is at fault: an edge raises, or no client can train at all."""
     clients = set(plan.topology.clients)
 
     def watch(record: Record) -> None:
-        verdicts = [verdict for verdict in record["verdicts"] if verdict["node"] in clients]
-        if record["round"] == 1 and verdicts and all(v["reason"] == "error" for v in verdicts):
-            raise RunError(
-                f"Every client failed to train. {verdicts[0]['node']}: {verdicts[0]['detail']}"
-            )
+        failed = {v["node"]: v["detail"] for v in record["verdicts"] if v["reason"] == "error"}
+        if edges := sorted(failed.keys() - clients):
+            raise RunError(f"{edges[0]} failed: {failed[edges[0]]}")
+        asked = clients & {verdict["node"] for verdict in record["verdicts"]}
+        if record["round"] == 1 and asked and asked <= failed.keys():
+            raise RunError(f"Every client failed to train. {min(asked)}: {failed[min(asked)]}")
         on_round(record)
 
     return watch

@@ -35,7 +35,7 @@ def simulate(
         for edge in plan.topology.edges:
             simulation.add_edge(edge)
         tier, grid = simulation.server(CLOUD)
-        cloud = Cloud(plan.nodes[CLOUD], tier, None, GroundTruth(plan.attacks))
+        cloud = Cloud(plan.nodes[CLOUD], tier, None, GroundTruth.of(plan))
         cloud.state["run"] = run
         with simulation.baton.lock:
             return folder.path, cloud.run(grid, folder, watching(plan, on_round))
@@ -122,6 +122,5 @@ def _on(thread: ThreadPoolExecutor, respond: Responder) -> Submit:
 
 
 def _ask(worker: Subprocess, name: str, request: Packet) -> Packet | None:
-    worker.pipe.send((name, request.to_bytes()))
-    reply = worker.receive()
+    reply = worker.ask((name, request.to_bytes()))
     return Packet.from_bytes(reply) if reply else None

@@ -109,7 +109,7 @@ class _Launcher:
             pipe.send((link, metrics))
 
         if config.role == "cloud":
-            lab = (self._run, GroundTruth(self._plan.attacks))
+            lab = (self._run, GroundTruth.of(self._plan))
             _, summary = run_cloud(kits[0], states[0], self._out.path, pipe.send, on_ready, lab)
             pipe.send(summary)
         else:

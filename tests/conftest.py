@@ -1,0 +1,36 @@
+import os
+
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+
+from itertools import count
+
+import pytest
+from hypothesis import settings
+from support import Processes, Run
+
+from hedgerow.lab.simulate import simulate
+from hedgerow.plan import Plan
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Simulate the demo, or `file`, with overrides, inside the test's process."""
+    numbers = count()
+
+    def simulated(*overrides, file=None):
+        out = tmp_path / f"run-{next(numbers)}"
+        simulate(Plan.load(file, overrides), out, lambda record: None, workers=1)
+        return Run(out)
+
+    return simulated
+
+
+@pytest.fixture
+def processes(tmp_path):
+    started = Processes(tmp_path)
+    yield started
+    started.stop()

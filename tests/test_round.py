@@ -1,0 +1,120 @@
+import hashlib
+import json
+
+import numpy as np
+import pytest
+import torch
+from flat_grid import FlatGrid
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.serverapp.strategy import FedAvg
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from support import UNDEFENDED
+
+from cloud_server.relay import read_report
+from common.config.node import Child
+from common.link.flower_private import allow_messages
+from common.protocol.arrays import to_record
+from common.task.datasets import load_corpus
+from common.task.models import build_model
+from common.task.tasks import task_of
+from hedgerow.plan import Plan
+
+
+def test_two_tiers_of_fedavg_equal_flowers_flat_fedavg(run):
+    overrides = (
+        "rounds=3",
+        "attack=[]",
+        "edge.clients=[1, 5, 2]",
+        "task.partition=dirichlet",
+        *UNDEFENDED,
+    )
+    plan = Plan.load(None, overrides)
+    clients = [plan.nodes[name] for name in plan.topology.clients]
+    initial = task_of(clients[0]).network.initial
+    settings = ConfigRecord(plan.federation.train.model_dump(exclude_none=True))
+    flat = FedAvg(fraction_evaluate=0).start(
+        FlatGrid(clients), to_record(initial), 3, train_config=settings
+    )
+    ours = run(*overrides).model
+    for key, array in flat.arrays.items():
+        assert np.abs(ours[key] - initial[key]).max() > 0.01
+        np.testing.assert_allclose(ours[key], array.numpy(), atol=1e-5)
+
+
+def test_local_rounds_of_one_edge_equal_as_many_global_ones(run):
+    common = ("attack=[]", "edge.count=1", *UNDEFENDED)
+    local, plain = run(*common, "rounds=2", "edge.local_rounds=3"), run(*common, "rounds=6")
+    for key, array in plain.model.items():
+        np.testing.assert_allclose(local.model[key], array, atol=1e-5)
+    assert [verdict["local_round"] for verdict in local.verdicts("client-0-0")] == [1, 2, 3] * 2
+    ours, theirs = local.summary["uplink_bytes"], plain.summary["uplink_bytes"]
+    assert ours["client_to_edge"] == theirs["client_to_edge"]
+    assert ours["edge_to_cloud"] < theirs["edge_to_cloud"] / 2
+
+
+def test_sampling_asks_a_changing_share(run):
+    result = run("rounds=8", "edge.clients=10", "edge.sample=0.3", "train.steps=2")
+    asked = [{v["node"] for v in r["verdicts"] if v["by"] == "edge-1"} for r in result.rounds]
+    assert {len(names) for names in asked} == {3}
+    assert len(set.union(*asked)) > 7
+
+
+def test_the_summary_agrees_with_the_published_model(run):
+    result = run("rounds=2")
+    model = build_model("mlp", (1, 8, 8), 10)
+    model.load_state_dict({key: torch.tensor(array) for key, array in result.model.items()})
+    images, labels = load_corpus("digits", None, None).test[:]
+    predicted = model(images).argmax(1)
+    summary = result.summary
+    assert (
+        summary["accuracy"]
+        == result.rounds[-1]["accuracy"]
+        == (predicted == labels).double().mean()
+    )
+    assert summary["confusion_matrix"] == confusion_matrix(labels, predicted).tolist()
+    scores = precision_recall_fscore_support(labels, predicted)
+    for key, expected in zip(("precision", "recall", "f1", "support"), scores, strict=True):
+        np.testing.assert_allclose([row[key] for row in summary["per_class"]], expected)
+    assert (
+        result.sha256
+        == hashlib.sha256((result.folder / "model.safetensors").read_bytes()).hexdigest()
+    )
+    assert summary["config"]["attack"][0]["name"] == "sign-flip"
+    model_bytes = sum(array.nbytes for array in result.model.values())
+    assert summary["uplink_bytes"]["client_to_edge"] == pytest.approx(
+        2 * 12 * model_bytes, rel=0.06
+    )
+    assert summary["uplink_bytes"]["edge_to_cloud"] == pytest.approx(2 * 3 * model_bytes, rel=0.1)
+    assert {name: summary["rejected"][name] for name in summary["attackers"]} == dict.fromkeys(
+        summary["attackers"], 2
+    )
+    assert (summary["detection"]["attacks_rejected"], summary["detection"]["recall"]) == (6, 1)
+
+
+def test_the_seed_decides_the_model(run):
+    assert run("rounds=1").sha256 == run("rounds=1").sha256 != run("rounds=1", "seed=1").sha256
+
+
+def test_an_overflowing_round_never_commits_a_non_finite_model(run):
+    result = run("rounds=4", *UNDEFENDED, "attack.0={name='noise', sigma=5e37, fraction=0.5}")
+    assert all(np.isfinite(array).all() for array in result.model.values())
+
+
+def report_from(text):
+    allow_messages()
+    request = Message(RecordDict(), 1, "train")
+    reply = Message(
+        RecordDict({"hedgerow": ConfigRecord({"report": text.encode()})}), reply_to=request
+    )
+    return read_report("edge-0", Child(clients=["mine"]), reply)
+
+
+def test_an_edge_speaks_only_for_itself_about_its_own_clients():
+    claims = [
+        {"node": node, "by": "cloud", "accepted": False, "reason": "x\n\x1b[2J"}
+        for node in ("mine", "theirs", "edge-1")
+    ]
+    [verdict] = report_from(json.dumps({"verdicts": claims})).verdicts
+    assert (verdict.node, verdict.by, verdict.reason) == ("mine", "edge-0", "x  [2J")
+    for junk in ("[" * 10_000, '{"uplink_bytes": -1}', '{"verdicts": [{"score": NaN}]}'):
+        assert report_from(junk).model_dump(exclude_defaults=True) == {}
