@@ -33,6 +33,7 @@ lint: install
 
 # Rewrites the tables in docs/results.md.
 results: install
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[bench]'
 	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/siren.py

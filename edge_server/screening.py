@@ -82,15 +82,12 @@ def cap_samples(senders: Sequence[Sender], children: Mapping[str, Child]) -> lis
     ]
     sizes = [len(child.clients) or 1 for child in known]
     usual = median_low([claim / size for claim, size in zip(claims, sizes, strict=True)] or [0])
-    return [
-        replace(
-            sender,
-            samples=claim
-            if child.max_samples or claim <= BELIEVABLE_RATIO * usual * size
-            else usual * size,
-        )
-        for sender, child, claim, size in zip(senders, known, claims, sizes, strict=True)
-    ]
+    capped = []
+    for sender, child, claim, size in zip(senders, known, claims, sizes, strict=True):
+        is_believed = child.max_samples or claim <= BELIEVABLE_RATIO * usual * size
+        samples = claim if is_believed else usual * size
+        capped.append(replace(sender, samples=samples, was_capped=samples < sender.samples))
+    return capped
 
 
 def pool_metrics(senders: Sequence[Sender]) -> dict[str, float]:

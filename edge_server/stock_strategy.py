@@ -18,6 +18,7 @@ from common.protocol.arrays import to_record
 from common.training.randomness import seed_globals
 from common.training.weights import Weights
 from edge_server.defenses.base import Briefing, Decision, Defense, Round
+from edge_server.defenses.fedavg import by_sample_count
 from edge_server.defenses.updates import Updates
 
 
@@ -101,7 +102,7 @@ class StockStrategy(Defense):
         except Exception as error:
             note = printable(f"{type(self._strategy).__name__} failed: {error}")
             return Decision(np.zeros(len(updates)), "strategy-failed", note=note)
-        return Decision([sender.samples for sender in updates.senders], aggregate=aggregate)
+        return by_sample_count(updates, aggregate)
 
 
 def _parameters(model: Weights, round: Round) -> Weights:

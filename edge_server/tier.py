@@ -117,6 +117,7 @@ class Tier:
             # At start-up everyone gets one deadline to join, so that round 1 is no race.
             if not self._has_gathered:
                 patience = min(self._timeout(step), (step.give_up_at - time.monotonic()) / 2)
+                log.info("waiting up to %.0f s for all children to join", patience)
                 grid.wait_for_children(len(self.serving.children), patience)
                 self._has_gathered = True
             if (present := len(grid.connected())) >= self._quorum:

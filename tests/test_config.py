@@ -94,10 +94,12 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         ("rounds = 3".encode("utf-16"), "Save it as UTF-8"),
         ("[train]\nlr = 0,1", "line 2"),
+        ("rounds =\u00a03", r"rounds =\\xa03"),
+        ("", "holds no settings"),
         ("a = " + "[" * 5000, "too deeply"),
         ("#" * 5_000_000, "over 4 MiB"),
     ],
-    ids=["utf-16", "decimal comma", "nesting", "size"],
+    ids=["utf-16", "decimal comma", "no-break space", "empty", "nesting", "size"],
 )
 def test_an_unreadable_file_says_why(tmp_path, text, expected):
     with pytest.raises(InputError, match=expected):

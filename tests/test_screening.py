@@ -34,6 +34,8 @@ def test_a_huge_sample_count_does_not_take_over(run, defense, cap):
     boaster = f"nodes.client-0-2.client_app={APPS}/hostile_client.py:boaster"
     result = run(*FLAT, "rounds=5", f"cloud.defense={defense}", boaster, *cap)
     assert max(verdict["weight"] for verdict in result.verdicts("client-0-2")) < 0.2
+    was_told = any("capped the sample count of client-0-2" in n for n in result.rounds[0]["notes"])
+    assert was_told == (defense == "fedavg" or defense.startswith("flwr:"))
     assert result.accuracy > 0.85
 
 

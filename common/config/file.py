@@ -1,5 +1,6 @@
 """Reading a federation file, with `--set` overrides."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +21,8 @@ def read_federation(
     values = _read_toml(path)
     for override in overrides:
         _apply(values, override)
+    if not values:
+        raise InputError(f"{path} holds no settings. `hedgerow init DIR` writes a first file.")
     federation = Federation.parse(values)
     return _anchored(federation, (folder or path.parent).absolute())
 
@@ -28,7 +31,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over 4 MiB. Name a federation file, not data.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. "
@@ -39,9 +43,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path} nests lists or tables too deeply. Flatten them.") from None
     except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
         raise InputError(
-            f"{path} is not valid TOML: {error}. Put text in straight quotes, Windows paths in "
-            "'single quotes', and write decimals with a point."
+            f"{path} is not valid TOML: {error}, in {line!a:.100}. Use plain spaces, straight "
+            "quotes around text, 'single quotes' around Windows paths, and a point in decimals."
         ) from None
 
 

@@ -48,7 +48,7 @@ class Samples:
             pair = self._dataset[torch.from_numpy(rows)]
         else:
             pair = default_collate([self._dataset[row] for row in rows.tolist()])
-        if not isinstance(pair, list | tuple) or [type(p) for p in pair] != [torch.Tensor] * 2:
+        if not isinstance(pair, list | tuple) or list(map(torch.is_tensor, pair)) != [True, True]:
             raise InputError("Each sample must be a pair: an input tensor and a class index.")
         inputs, labels = pair
         if labels.ndim != 1 or (labels.is_floating_point() and (labels != labels.round()).any()):

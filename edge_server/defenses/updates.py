@@ -25,6 +25,7 @@ class Sender:
     alarm: bool = False
     metrics: Mapping[str, float] = field(default_factory=dict)
     buffers: Weights = field(default_factory=dict)
+    was_capped: bool = False
 
 
 class _Matrix:
