@@ -1,0 +1,53 @@
+"""The docs agree with the code. `python tests/test_docs.py` rewrites the tables of methods."""
+
+import json
+import re
+
+import pytest
+from support import ROOT
+
+from common.config import schema
+from hedgerow.methods import describe_methods
+
+METHODS = ROOT / "docs" / "methods.md"
+
+
+def option_cell(option):
+    has_default = option["default"] is not None and not isinstance(option["default"], dict)
+    default = f" = {json.dumps(option['default'])}" if has_default else ""
+    return f"`{option['name']}{default}`: {option['description']}"
+
+
+def with_current_tables(page):
+    for kind, methods in describe_methods().items():
+        rows = [f"<!-- {kind} -->", "| Name | Does | Options |", "|---|---|---|"]
+        for method in methods:
+            options = "<br>".join(map(option_cell, method["options"]))
+            rows.append(f"| `{method['name']}` | {method['summary']} | {options} |")
+        table = "\n".join([*rows, f"<!-- /{kind} -->"])
+        before, _, after = re.split(rf"<!-- /?{kind} -->", page)
+        page = before + table + after
+    return page
+
+
+def test_the_tables_of_methods_are_current():
+    assert METHODS.read_text() == with_current_tables(METHODS.read_text())
+
+
+@pytest.mark.parametrize(
+    "name", ["TaskSettings", "TrainSettings", "EdgeSettings", "AttackBlock", "NodeSettings"]
+)
+def test_every_key_is_documented(name):
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    keys = getattr(schema, name).model_fields
+    assert [key for key in keys if not re.search(rf"[`.]{key}`", page)] == []
+
+
+def test_links_lead_to_files():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        assert [target for target in targets if not (page.parent / target).exists()] == [], page
+
+
+if __name__ == "__main__":
+    METHODS.write_text(with_current_tables(METHODS.read_text()))
