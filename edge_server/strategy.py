@@ -70,7 +70,8 @@ class DefendedStrategy(Strategy):
         self.ask_timeout: float = 3600
         self.result = RoundResult(None, [], [], [])
         self._names = {node_id(name): name for name in server.children}
-        self._asked: dict[str, int] = {}
+        self.sampled: list[str] = []
+        self._asked: list[str] = []
 
     def summary(self) -> None:
         log.info("defense: %s", self.chain)
@@ -99,8 +100,9 @@ class DefendedStrategy(Strategy):
             is_last=server_round == self.last_round,
         )
         self._nodes = {self.name_of(node): node for node in grid.get_node_ids()}
-        briefing = self.chain.brief(self._sample(server_round), self._round)
-        self._asked = {name: self._nodes[name] for name in briefing}
+        self.sampled = self._sample(server_round)
+        briefing = self.chain.brief(self.sampled, self._round)
+        self._asked = list(briefing)
         return self._requests(MessageType.TRAIN, arrays, briefing)
 
     def _sample(self, server_round: int) -> list[str]:

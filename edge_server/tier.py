@@ -84,6 +84,8 @@ class Tier:
         while True:
             if self._gather(grid, step):
                 requests = self.strategy.configure_train(step.number, arrays, config, grid)
+                if len(self.strategy.sampled) < self._quorum:
+                    continue  # A child left just now.
                 # A defense may ask fewer than were sampled; the quorum then shrinks with them.
                 quorum = min(self._quorum, len(requests))
                 with self.metrics.phase("exchange"):

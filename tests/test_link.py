@@ -18,6 +18,9 @@ from common.link.server import LinkServer
 from common.link.uplink import Uplink, open_channel
 from common.link.wire import SERVICE, Assembler, pack
 from common.metrics.node import NodeMetrics
+from common.protocol.arrays import to_record
+from edge_server.tier import Tier
+from hedgerow.nodes import Member
 from hedgerow.plan import Plan
 from hedgerow.provision import provision
 
@@ -212,3 +215,14 @@ def test_a_refused_child_stops_and_says_why(network):
 def test_two_servers_cannot_share_a_port(network):
     with pytest.raises(RunError, match="the port is in use"):
         network.serve("edge-1", bind=network.serve("edge-0").address)
+
+
+def test_an_edge_below_quorum_lets_the_clouds_request_pass_unanswered(network, caplog):
+    kit = network.kits["edge-0"]
+    tier, grid = Tier(kit.config, kit.secret, NodeMetrics()), network.serve("edge-0")
+    respond = Member.edge(kit.config, tier, grid).responder(None)
+    content = RecordDict(
+        {"arrays": to_record(tier.network.initial), "config": ConfigRecord({"server-round": 1})}
+    )
+    assert respond(pack(content, run=5, type="train", ttl_s=0.5)) is None
+    assert "below the quorum of 2: 0 of 4 are connected" in caplog.text

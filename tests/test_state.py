@@ -47,18 +47,18 @@ def counter(message, context):
     return Message(RecordDict({"calls": ConfigRecord({"n": calls})}), reply_to=message)
 
 
-def ask_restarted_node(folder, request, run, number):
+def ask_restarted_node(folder, request, run, number, kind="train"):
     with closing(Store(folder, "me")) as store:
         respond = Responder(
             counter, Context(0, 5, {}, RecordDict(), {}), NodeMetrics(), store, {}, []
         )
         content = RecordDict({"config": ConfigRecord({"server-round": number})})
-        reply = respond(pack(content, request=request, run=run, type="train", ttl_s=request))
+        reply = respond(pack(content, request=request, run=run, type=kind, ttl_s=request))
     assert reply.head.request == request
     return unpack(reply)["calls"]["n"]
 
 
 def test_a_repeated_request_is_answered_once_and_a_new_run_starts_afresh(tmp_path):
-    asked = [(1, 1), (1, 1), (1, 2), (1, 2), (9, 2)]
+    asked = [(1, 1), (1, 1), (1, 2), (1, 2, "query"), (1, 2), (9, 2)]
     answers = [ask_restarted_node(tmp_path, 10 + n, *request) for n, request in enumerate(asked)]
-    assert answers == [1, 1, 2, 2, 1]
+    assert answers == [1, 1, 2, 3, 2, 1]

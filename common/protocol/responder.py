@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from flwr.app import Context, Error, Message, RecordDict
+from numpy.typing import NDArray
 
 from common.config.errors import InputError, RunError, printable
 from common.link import link_pb2 as pb
@@ -45,25 +46,28 @@ class Responder:
         self._store = store
         self._memory = memory
         self._journal = journal
-        self._last: tuple[str, Packet] | None = None
+        self._replies: dict[str, State] = {}
+        """The last request of each type, by its fingerprint, with the reply."""
         metrics.alarms_raised.inc(0)
         if store and (saved := store.load()):
             context.run_id = saved["run"]
-            state = unpack(Packet.from_bytes(saved["context"].tobytes()))
+            state = unpack(_thaw(saved["context"]))
             assert isinstance(state, RecordDict)
             context.state = state
             memory.update(saved["memory"])
-            self._last = (saved["request"], Packet.from_bytes(saved["reply"].tobytes()))
+            self._replies = saved["replies"]
 
     def __call__(self, request: Packet) -> Packet | None:
         if request.head.run != self._context.run_id:
             self._context.run_id, self._context.state = request.head.run, RecordDict()
             self._memory.clear()
+            self._replies.clear()
         # Without a store there is no link that could deliver a request twice.
         fingerprint = _fingerprint(request) if self._store else None
-        if self._last and self._last[0] == fingerprint:
-            self._last[1].head.request = request.head.request
-            return self._last[1]
+        if (last := self._replies.get(request.head.type)) and last["request"] == fingerprint:
+            reply = _thaw(last["reply"])
+            reply.head.request = request.head.request
+            return reply
         try:
             reply = self._answer(request)
         except NoAnswer:
@@ -78,7 +82,8 @@ class Responder:
             failure = Error(_APP_FAILED, f"{type(error).__name__}: {error}")
             return pack(failure, request=request.head.request)
         if fingerprint:
-            self._commit(fingerprint, reply)
+            self._replies[request.head.type] = {"request": fingerprint, "reply": _freeze(reply)}
+            self._commit()
         self._journal.clear()
         return reply
 
@@ -102,18 +107,24 @@ class Responder:
         self._metrics.alarms_raised.inc(records.status_of(reply, records.ALARM) is True)
         return pack(reply.content, request=head.request)
 
-    def _commit(self, fingerprint: str, reply: Packet) -> None:
+    def _commit(self) -> None:
         assert self._store
         state = {
             "run": self._context.run_id,
-            "context": np.frombuffer(pack(self._context.state).to_bytes(), np.uint8),
+            "context": _freeze(pack(self._context.state)),
             "memory": self._memory,
-            "request": fingerprint,
-            "reply": np.frombuffer(reply.to_bytes(), np.uint8),
+            "replies": self._replies,
         }
         with self._metrics.phase("commit"):
             self._store.commit(state, self._context.run_id, self._journal)
-        self._last = (fingerprint, reply)
+
+
+def _freeze(packet: Packet) -> NDArray[np.uint8]:
+    return np.frombuffer(packet.to_bytes(), np.uint8)
+
+
+def _thaw(stored: NDArray[np.uint8]) -> Packet:
+    return Packet.from_bytes(stored.tobytes())
 
 
 def _fingerprint(request: Packet) -> str:

@@ -1,6 +1,8 @@
 """A round's updates as one matrix, with what the rules compute from it."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -114,10 +116,20 @@ class Updates:
         result = np.empty(self.width, np.float32)
         scales = self._scales.astype(np.float32)
         is_whole, is_scaled = len(self) == len(self._matrix.values), (scales != 1).any()
-        for columns in self._matrix.column_blocks():
-            block = self._matrix.values[slice(None) if is_whole else self._rows, columns].T.copy()
-            if is_scaled:
-                block *= scales
-            block.sort(axis=1)
-            result[columns] = rule(block)
+
+        def fill(blocks: list[slice]) -> None:
+            for columns in blocks:
+                block = self._matrix.values[
+                    slice(None) if is_whole else self._rows, columns
+                ].T.copy()
+                if is_scaled:
+                    block *= scales
+                block.sort(axis=1)
+                result[columns] = rule(block)
+
+        # Blocks are independent, so the number of threads changes no bit of the result.
+        blocks = list(self._matrix.column_blocks())
+        threads = max(1, min(os.cpu_count() or 1, len(blocks) // 2))
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, (blocks[first::threads] for first in range(threads))))
         return result
