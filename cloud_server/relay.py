@@ -14,7 +14,7 @@ log = logging.getLogger("hedgerow.cloud")
 
 def read_report(edge: str, child: Child, reply: Message) -> EdgeReport:
     """The report in `reply`, less any claim about a node that is not this edge's client."""
-    text = records.status_of(reply, records.REPORT)
+    text = records.status_of(reply).get(records.REPORT)
     if not child.clients or not isinstance(text, bytes):
         return EdgeReport()
     try:

@@ -130,13 +130,8 @@ class DefendedStrategy(Strategy):
     ) -> dict[str, Mapping[str, object]]:
         present = {name: settings for name, settings in briefing.items() if name in self._nodes}
         requests = self._requests(f"{MessageType.QUERY}.{action}", to_record(model), present)
-        answers: dict[str, Mapping[str, object]] = {}
-        for reply in self._grid.send_and_receive(requests, timeout=self.ask_timeout):
-            if reply.has_content() and isinstance(
-                status := reply.content.get(records.STATUS), ConfigRecord
-            ):
-                answers[self.name_of(reply.metadata.src_node_id)] = dict(status)
-        return answers
+        replies = self._grid.send_and_receive(requests, timeout=self.ask_timeout)
+        return {self.name_of(r.metadata.src_node_id): records.status_of(r) for r in replies}
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -145,9 +140,8 @@ class DefendedStrategy(Strategy):
             raise RuntimeError("Call configure_train first: replies are judged against its model.")
         result = self.judge(replies)
         arrays = None if result.model is None else to_record(result.model)
-        return arrays, MetricRecord(
-            dict(pool_metrics(result.accepted))
-        ) if result.accepted else None
+        metrics = MetricRecord(dict(pool_metrics(result.accepted))) if result.accepted else None
+        return arrays, metrics
 
     def judge(self, replies: Iterable[Message]) -> RoundResult:
         """Close the round that `configure_train` opened."""
@@ -165,6 +159,7 @@ class DefendedStrategy(Strategy):
                 outcome.notes.append(f"rolled back: {rollback.why}")
                 model = None if rollback.model is self._round.model else rollback.model
         banned = self.banned
+        loud = {n for n, r in by_name.items() if records.status_of(r).get(records.ALARM) is True}
         verdicts = []
         for name in self._asked:
             ruling = outcome.rulings.get(name) or Ruling(0.0, unfit[name].reason)
@@ -177,8 +172,7 @@ class DefendedStrategy(Strategy):
                     reason=ruling.reason,
                     score=ruling.score,
                     detail=str(unfit[name]) if name in unfit else None,
-                    alarm=name in by_name
-                    and records.status_of(by_name[name], records.ALARM) is True,
+                    alarm=name in loud,
                     banned=name in banned,
                 )
             )

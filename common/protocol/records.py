@@ -3,6 +3,8 @@
 The first group is Flower's convention, so stock strategies and ClientApps fit.
 """
 
+from collections.abc import Mapping
+
 from flwr.app import ConfigRecord, Message
 
 from common.training import alarm
@@ -23,6 +25,6 @@ NO_UPDATE = "no-update"
 REPORT = "report"
 
 
-def status_of(reply: Message, key: str) -> object:
+def status_of(reply: Message) -> Mapping[str, object]:
     status = reply.content.get(STATUS) if reply.has_content() else None
-    return status.get(key) if isinstance(status, ConfigRecord) else None
+    return dict(status) if isinstance(status, ConfigRecord) else {}

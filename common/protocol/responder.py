@@ -104,7 +104,7 @@ class Responder:
         if reply.has_error():
             return pack(reply.error, request=head.request)
         self._metrics.rounds.inc(head.type == "train")
-        self._metrics.alarms_raised.inc(records.status_of(reply, records.ALARM) is True)
+        self._metrics.alarms_raised.inc(records.status_of(reply).get(records.ALARM) is True)
         return pack(reply.content, request=head.request)
 
     def _commit(self) -> None:
