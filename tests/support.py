@@ -1,12 +1,13 @@
 """Helpers that several test files share."""
 
 import json
+import random
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -59,11 +60,17 @@ def eventually(condition, seconds=120):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in sockets]
+    """Below the range from which the kernel serves port 0, so that other tests cannot take them."""
+    first = random.SystemRandom().randrange(21_000, 31_000)
+    return list(islice(filter(_is_free, range(first, 32_000)), count))
+
+
+def _is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def fetch(url):

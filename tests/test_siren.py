@@ -212,3 +212,19 @@ def test_the_ban_does_not_depend_on_the_number_of_rounds(run):
     short, long = run("rounds=6"), run("rounds=12")
     node = short.summary["attackers"][0]
     assert short.reasons(node).index("banned") == long.reasons(node).index("banned")
+
+
+def test_the_final_alarm_check_reaches_real_clients_and_edges(run, tmp_path):
+    path = tmp_path / "asking.py"
+    path.write_text(
+        "import hedgerow\n"
+        "from edge_server.defenses.siren.stage import Siren\n"
+        "class Asking(Siren):\n"
+        "    def review(self, candidate, round):\n"
+        "        blank = {key: array * 0 for key, array in candidate.items()}\n"
+        "        drew = [self._draws_alarm(model, round) for model in (blank, candidate)]\n"
+        "        return hedgerow.Rollback(candidate, f'alarms {drew}')"
+    )
+    for edges in (0, 2):
+        result = run("rounds=1", "attack=[]", f"edge.count={edges}", f"cloud.defense={path}:Asking")
+        assert "cloud: rolled back: alarms [True, False]" in result.rounds[0]["notes"]
