@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from common.link.grid import ChildGrid, Request
 from common.link.wire import Packet
@@ -18,15 +18,24 @@ class Baton:
     """Nodes in one process share torch's generator and one model, so only one runs at a time."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        # An RLock knows its owner, so a thread that is unwinding cannot release another's hold.
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            self._lock.acquire()
+            yield
+        finally:
+            with suppress(RuntimeError):
+                self._lock.release()
 
     @contextmanager
     def put_down(self) -> Iterator[None]:
-        self.lock.release()
-        try:
-            yield
-        finally:
-            self.lock.acquire()
+        """After an exception the baton stays down, and the thread only unwinds."""
+        self._lock.release()
+        yield
+        self._lock.acquire()
 
 
 class LocalGrid(ChildGrid):

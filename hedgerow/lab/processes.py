@@ -38,7 +38,7 @@ class Subprocess:
         """The next report. A failure in the child is raised here."""
         try:
             report = self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self._process.join()
             raise RunError(f"{self.name} ended with code {self._process.exitcode}.") from None
         if isinstance(report, Exception):

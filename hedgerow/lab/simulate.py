@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from cloud_server.cloud import Cloud, Record
+from common.config.errors import RunError
 from common.config.schema import CLOUD
 from common.link.uplink import Responder
 from common.link.wire import Packet
@@ -29,15 +30,14 @@ def simulate(
     plan: Plan, out: Path | None, on_round: Callable[[Record], None], workers: int | None = None
 ) -> tuple[Path, dict[str, Any]]:
     """The model is the same for any number of `workers`. With 1, nothing is forked."""
-    with lab_run(out) as (run, folder), ExitStack() as stack:
-        simulation = _Simulation(plan, stack)
+    with lab_run(out) as (run, folder), closing(_Simulation(plan)) as simulation:
         simulation.add_clients(workers or _default_workers(plan))
         for edge in plan.topology.edges:
             simulation.add_edge(edge)
         tier, grid = simulation.server(CLOUD)
         cloud = Cloud(plan.nodes[CLOUD], tier, None, GroundTruth.of(plan))
         cloud.state["run"] = run
-        with simulation.baton.lock:
+        with simulation.baton.held():
             return folder.path, cloud.run(grid, folder, watching(plan, on_round))
 
 
@@ -49,10 +49,12 @@ def _default_workers(plan: Plan) -> int:
 
 
 class _Simulation:
-    def __init__(self, plan: Plan, stack: ExitStack) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.baton = Baton()
         self._plan = plan
-        self._stack = stack
+        self._is_closed = False
+        self._workers: list[Subprocess] = []
+        self._threads: list[ThreadPoolExecutor] = []
         self._nodes = plan.nodes
         self._submit: dict[str, Submit] = {}
         self._coalitions = {
@@ -61,10 +63,25 @@ class _Simulation:
             for name in (config.name for config in coalition)
         }
 
+    def close(self) -> None:
+        self._is_closed = True
+        for worker in self._workers:
+            worker.stop()
+        # Edges first, since they still hand work to the clients' threads.
+        for thread in reversed(self._threads):
+            thread.shutdown()
+
     def _thread(self) -> ThreadPoolExecutor:
-        executor = ThreadPoolExecutor(1)
-        self._stack.callback(executor.shutdown, wait=False, cancel_futures=True)
-        return executor
+        self._threads.append(ThreadPoolExecutor(1))
+        return self._threads[-1]
+
+    def _on(self, thread: ThreadPoolExecutor, respond: Responder) -> Submit:
+        def unless_closed(request: Packet) -> Packet | None:
+            if self._is_closed:
+                raise RunError("The simulation was stopped.")
+            return respond(request)
+
+        return lambda request: thread.submit(unless_closed, request)
 
     def _responder(self, member: Member) -> Responder:
         if coalition := self._coalitions.get(member.config.name):
@@ -78,7 +95,7 @@ class _Simulation:
         }
 
     def _in_turn(self, respond: Responder, request: Packet) -> Packet | None:
-        with self.baton.lock:
+        with self.baton.held():
             return respond(request)
 
     def server(self, name: str) -> tuple[Tier, LocalGrid]:
@@ -89,23 +106,21 @@ class _Simulation:
     def add_edge(self, name: str) -> None:
         # With a thread each, one edge judges its round while the workers train for another.
         respond = self._responder(Member.edge(self._nodes[name], *self.server(name)))
-        self._submit[name] = _on(self._thread(), partial(self._in_turn, respond))
+        self._submit[name] = self._on(self._thread(), partial(self._in_turn, respond))
 
     def add_clients(self, workers: int) -> None:
         clients = self._plan.topology.clients
         if workers == 1:
             thread = self._thread()
             for name, respond in self._clients(clients).items():
-                self._submit[name] = _on(thread, partial(self._in_turn, respond))
+                self._submit[name] = self._on(thread, partial(self._in_turn, respond))
             return
-        started = []
         for first in range(min(workers, len(clients))):
             names = clients[first::workers]
             worker, thread = Subprocess("A worker", partial(self._work, names)), self._thread()
-            self._stack.callback(worker.stop)
-            self._submit |= {name: _on(thread, partial(_ask, worker, name)) for name in names}
-            started.append(worker)
-        for worker in started:
+            self._workers.append(worker)
+            self._submit |= {name: self._on(thread, partial(_ask, worker, name)) for name in names}
+        for worker in self._workers:
             worker.receive()
 
     def _work(self, names: Sequence[str], pipe: Connection) -> None:
@@ -115,10 +130,6 @@ class _Simulation:
             name, request = pipe.recv()
             reply = clients[name](Packet.from_bytes(request))
             pipe.send(reply and reply.to_bytes())
-
-
-def _on(thread: ThreadPoolExecutor, respond: Responder) -> Submit:
-    return lambda request: thread.submit(respond, request)
 
 
 def _ask(worker: Subprocess, name: str, request: Packet) -> Packet | None:
