@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from common.config.errors import InputError, RunError
+from hedgerow.interrupts import unwinding_on_signals
 from hedgerow.logs import log_to_stderr
 
 if TYPE_CHECKING:
@@ -211,12 +211,9 @@ def _run_honestly(kit: "Kit", state: Path | None) -> None:
 
 
 def main() -> None:
-    # These then unwind like Ctrl-C does, so that a run cleans up after itself.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
-        app(prog_name="hedgerow")
+        with unwinding_on_signals():
+            app(prog_name="hedgerow")
     except (InputError, RunError) as error:
         for problem in error.args:
             print(f"error: {problem}", file=sys.stderr)

@@ -155,3 +155,11 @@ def test_bad_input_is_reported_before_torch_or_flower_loads(monkeypatch):
     assert "torch" not in errors and "flwr" not in errors
     with pytest.raises(ValueError, match="Cannot read missing"):
         api.simulate("missing.toml")
+
+
+def test_an_interrupt_that_a_library_swallows_still_ends_the_run(tmp_path):
+    hedgerow("init", tmp_path)
+    with (tmp_path / "task.py").open("a") as task:
+        task.write("import signal\ntry: signal.raise_signal(signal.SIGTERM)\nexcept: pass\n")
+    arguments = ("federation.toml", "--workers=1", "--set=rounds=100000")
+    hedgerow("simulate", *arguments, cwd=tmp_path, code=128 + signal.SIGTERM)

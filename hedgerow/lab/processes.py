@@ -22,11 +22,14 @@ class Subprocess:
     def __init__(self, name: str, work: Callable[[Connection], object]) -> None:
         self.name = name
         context = multiprocessing.get_context("fork")
-        self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_run, args=(name, work, theirs), name=name)
+        self.pipe, self._theirs = context.Pipe()
+        self._process = context.Process(target=_run, args=(name, work, self._theirs), name=name)
+
+    def start(self) -> None:
+        """Arrange for `stop` first, since Ctrl-C can come at any moment."""
         sys.stdout.flush()
         self._process.start()
-        theirs.close()
+        self._theirs.close()
 
     def ask(self, question: object) -> Any:
         # If the child has gone, receiving says how.
@@ -46,9 +49,10 @@ class Subprocess:
         return report
 
     def stop(self, patience_s: float = 0) -> None:
-        self._process.join(patience_s)
-        self._process.kill()
-        self._process.join()
+        if self._process.pid:
+            self._process.join(patience_s)
+            self._process.kill()
+            self._process.join()
 
 
 def _run(name: str, work: Callable[[Connection], object], pipe: Connection) -> None:

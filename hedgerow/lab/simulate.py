@@ -119,6 +119,7 @@ class _Simulation:
             names = clients[first::workers]
             worker, thread = Subprocess("A worker", partial(self._work, names)), self._thread()
             self._workers.append(worker)
+            worker.start()
             self._submit |= {name: self._on(thread, partial(_ask, worker, name)) for name in names}
         for worker in self._workers:
             worker.receive()

@@ -78,6 +78,7 @@ class _Launcher:
                 names[0], partial(self._node, [self._on_loopback(n) for n in names])
             )
             self._stack.callback(process.stop)
+            process.start()
             started.append(process)
         for names, process in zip(groups, started, strict=True):
             for name in names:
