@@ -40,13 +40,11 @@ class Cloud:
         self._truth = truth
         self._task = task_of(config)
         self._test = self._task.data(config, "test")
-        self.state: State = (store.load() if store else {}) or {
-            "run": new_run_id(),
-            "round": 0,
-            "model": tier.network.initial,
-        }
+        self.state: State = {"run": new_run_id(), "round": 0, "model": tier.network.initial}
         try:
-            read_like(to_record(self.state["model"]), tier.network.initial)
+            if store and (stored := store.load()):
+                read_like(to_record(stored["model"]), tier.network.initial)
+                self.state = stored
         except Unfit as error:
             raise InputError(
                 f"The stored run trains another model: {error}. Name another --state folder."

@@ -38,8 +38,8 @@ def screen(
         raise Unfit(reason, printable(reply.error.reason or ""))
     if reply.metadata.group_id not in (group, ""):
         raise Unfit("round", "the reply answers another round")
-    content = reply.content
-    if records.status_of(reply).get(records.NO_UPDATE) is True:
+    content, status = reply.content, records.status_of(reply)
+    if status.get(records.NO_UPDATE) is True:
         raise Unfit("no-update", "it kept its model this round")
     arrays = [record for record in content.values() if isinstance(record, ArrayRecord)]
     if len(arrays) != 1:
@@ -51,7 +51,7 @@ def screen(
         raise Unfit("non-finite", "the update holds NaN or infinity")
     buffers = {key: model[key].copy() for key in layout.buffers}
     check_values(buffers)
-    alarm = records.status_of(reply).get(records.ALARM) is True
+    alarm = status.get(records.ALARM) is True
     return Sender(name, metrics.pop(records.NUM_EXAMPLES), alarm, metrics, buffers)
 
 

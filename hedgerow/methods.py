@@ -46,11 +46,13 @@ def format_methods(methods: dict[str, list[dict[str, Any]]]) -> str:
         lines += ["", kind.capitalize()]
         for method in listed:
             lines.append(f"  {method['name']:<14} {method['summary']}")
-            lines += [f"{'':<19}{_setting(o):<20} {o['description']}" for o in method["options"]]
+            lines += [
+                f"{'':<19}{format_option(o):<20} {o['description']}" for o in method["options"]
+            ]
     return "\n".join(lines[1:])
 
 
-def _setting(option: dict[str, Any]) -> str:
+def format_option(option: dict[str, Any]) -> str:
     if option["default"] is None or isinstance(option["default"], dict):
         return str(option["name"])
     return f"{option['name']} = {json.dumps(option['default'])}"

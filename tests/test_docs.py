@@ -1,21 +1,18 @@
 """The docs agree with the code. `python tests/test_docs.py` rewrites the tables of methods."""
 
-import json
 import re
 
 import pytest
 from support import ROOT
 
 from common.config import schema
-from hedgerow.methods import describe_methods
+from hedgerow.methods import describe_methods, format_option
 
 METHODS = ROOT / "docs" / "methods.md"
 
 
 def option_cell(option):
-    has_default = option["default"] is not None and not isinstance(option["default"], dict)
-    default = f" = {json.dumps(option['default'])}" if has_default else ""
-    return f"`{option['name']}{default}`: {option['description']}"
+    return f"`{format_option(option)}`: {option['description']}"
 
 
 def with_current_tables(page):

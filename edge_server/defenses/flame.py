@@ -35,10 +35,9 @@ class Flame(Defense):
         scores = np.median(distances, axis=1)
         if not admitted.any():
             return Decision(admitted, "cluster", scores)
-        norms = updates.norms()
-        bound = np.median(norms)
-        scales = np.divide(bound, norms, out=np.ones(len(norms)), where=norms > bound)
-        mean = updates.narrowed(admitted, scales).weighted_mean(np.ones(admitted.sum()))
+        bound = float(np.median(updates.norms()))
+        clipped = updates.narrowed(admitted, updates.clipping(bound))
+        mean = clipped.weighted_mean(np.ones(len(clipped)))
         mean += round.rng.standard_normal(updates.width, np.float32) * np.float32(
             self.noise * bound
         )

@@ -94,6 +94,12 @@ class Updates:
     def norms(self) -> Floats:
         return np.sqrt(self.gram().diagonal())
 
+    def clipping(self, bound: float) -> Floats:
+        """The scales that shorten each update to a norm of at most `bound`."""
+        norms = self.norms()
+        scales: Floats = np.divide(bound, norms, out=np.ones(len(norms)), where=norms > bound)
+        return scales
+
     def cosines(self) -> Floats:
         """A zero update has cosine 0 with every other."""
         norms = self.norms()

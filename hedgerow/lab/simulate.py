@@ -57,11 +57,8 @@ class _Simulation:
         self._threads: list[ThreadPoolExecutor] = []
         self._nodes = plan.nodes
         self._submit: dict[str, Submit] = {}
-        self._coalitions = {
-            name: coalition
-            for coalition in ([plan.nodes[name] for name in names] for names in plan.coalitions)
-            for name in (config.name for config in coalition)
-        }
+        coalitions = [[plan.nodes[name] for name in names] for names in plan.coalitions]
+        self._coalitions = {config.name: group for group in coalitions for config in group}
 
     def close(self) -> None:
         self._is_closed = True

@@ -77,8 +77,7 @@ class Examiner:
             and self.has_fallen(sent, self.test(best_so_far))
         )
         # An update that undoes a poisoned model is as long as the poison was.
-        bound = LONG * (max(usual, norms[best]) if upheld else usual)
-        scales = np.divide(bound, norms, out=np.ones(len(norms)), where=norms > bound)
+        scales = updates.clipping(LONG * (max(usual, norms[best]) if upheld else usual))
         if upheld:
             # Whoever trained on the poisoned model in good faith is left out, but not blamed.
             return Findings(reasons.tolist(), guilty & alarming, accuracy, scales, upheld)
