@@ -1,49 +1,17 @@
 """Siren beside other rules on Fashion-MNIST. Finished runs are kept, so it resumes."""
 
-import argparse
-import hashlib
 import json
-import os
-import shutil
-import subprocess
-import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from statistics import mean
 
-from results_page import ROOT, publish, table
+from arena_runs import Run, execute_all
+from results_page import publish, table
 
-from hedgerow.lab.simulate import simulate
-from hedgerow.plan import Plan
-
-ARENA = ROOT / "examples" / "arena.toml"
 SEEDS = (1, 2, 3)
 ROUNDS = (39, 40)
 PUBLISHED = '{ name = "siren", rule = "published" }'
-
-
-@dataclass(frozen=True)
-class Run:
-    overrides: tuple[str, ...]
-    over_tls: bool = False
-
-    def folder(self, cache: Path) -> Path:
-        return cache / hashlib.sha256(repr(self).encode()).hexdigest()[:16]
-
-    def execute(self, cache: Path) -> None:
-        folder = self.folder(cache)
-        if (folder / "summary.json").exists():
-            return
-        shutil.rmtree(folder, ignore_errors=True)
-        if self.over_tls:
-            sets = [f"--set={override}" for override in self.overrides]
-            command = [sys.executable, "-m", "hedgerow", "up", ARENA, "--out", folder, *sets]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        else:
-            simulate(Plan.load(ARENA, self.overrides), folder, lambda _: None, workers=1)
-        print("done:", *self.overrides, flush=True)
 
 
 @dataclass(frozen=True)
@@ -125,13 +93,8 @@ def cells(row: Row, cache: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cache", type=Path, default=ROOT / "runs" / "siren-benchmark")
-    cache = parser.parse_args().cache
     grid = product(COLUMNS, SEEDS, ROWS, ROUNDS)
-    runs = dict.fromkeys(row.run(column, seed, rounds) for column, seed, row, rounds in grid)
-    with ProcessPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(Run.execute, runs, [cache] * len(runs)))
+    cache = execute_all((row.run(column, seed, n) for column, seed, row, n in grid), "siren")
     header = ["Data", "Attackers", *COLUMNS.values(), "Gap, 39 / 40 rounds", "Worst gap"]
     publish("siren", table(header, [cells(row, cache) for row in ROWS]))
 

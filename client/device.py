@@ -21,12 +21,12 @@ _LARGEST_HOLD_OUT = 500
 class Device(Participant):
     def __init__(self, config: NodeConfig, metrics: NodeMetrics) -> None:
         task = task_of(config)
-        super().__init__(task.network, metrics)
+        super().__init__(task, metrics)
         samples = task.data(config, "train")
         if samples is None:
             raise InputError(
-                f"{config.name} has no training data. Return some from "
-                f"data({config.name!r}, 'train'), or take the node out of the federation."
+                f"{config.name} has no training data. Name some with --data, or return some from "
+                f"data({config.name!r}, 'train') in the task file."
             )
         self.samples = samples
         self.trainer = task.trainer

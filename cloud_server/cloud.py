@@ -75,15 +75,17 @@ class Cloud:
             folder.append_round(record)
             on_round(record)
         summary = self._summary(folder, scores or self._score(self.state["model"]))
-        return folder.publish(self.state["model"], summary)
+        return folder.publish(self._tier.network.whole(self.state["model"]), summary)
 
     def _score(self, model: Weights) -> dict[str, Any]:
         with self._tier.metrics.phase("evaluate"), torch_threads(self._plan.train.threads):
             scores = score_model(
-                self._tier.network, model, self._test, self._task.class_names, self._truth
+                self._tier.network, model, self._test, self._task.schema, self._truth
             )
         if scores["accuracy"] is not None:
             self._tier.metrics.accuracy.set(scores["accuracy"])
+        if scores["regression"]:
+            self._tier.metrics.r2.set(scores["regression"]["r2"])
         return scores
 
     def _run_round(self, grid: ChildGrid, number: int) -> tuple[Record, dict[str, Any]]:
@@ -106,6 +108,7 @@ class Cloud:
             "round": number,
             "accuracy": scores["accuracy"],
             "attack_success": scores["attack_success"],
+            **({"regression": scores["regression"]} if scores["regression"] else {}),
             "seconds": round(time.monotonic() - started, 3),
             "uplink_bytes": {
                 "client_to_edge": relayed_bytes if has_edges else own_bytes,

@@ -1,11 +1,13 @@
 """Scoring a model on the test set, and a run's verdicts against the truth."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
+from common.config.data_schema import DataSchema
 from common.training.network import Network, seed_torch
 from common.training.samples import Samples
 from common.training.weights import Weights
@@ -28,16 +30,21 @@ def score_model(
     network: Network,
     model: Weights,
     test: Samples | None,
-    class_names: Sequence[str] | None,
+    schema: DataSchema,
     truth: Truth | None,
 ) -> dict[str, Any]:
     scores: dict[str, Any] = dict.fromkeys(
-        ("accuracy", "attack_success", "per_class", "confusion_matrix")
+        ("accuracy", "attack_success", "per_class", "confusion_matrix", "regression")
     )
     if test is None:
         return scores
     seed_torch("test")
     logits, labels = network.outputs(model, test.in_order())
+    if test.is_numeric:
+        scores["regression"] = fit = _fit(logits[:, 0], labels, schema)
+        if truth and truth.attackers:
+            scores["attack_success"] = min(1 - fit["r2"], 1.0)
+        return scores
     classes = max(logits.shape[1], labels.max() + 1)
     pairs = labels * classes + logits.argmax(axis=1)
     confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
@@ -46,7 +53,7 @@ def score_model(
     scores["per_class"] = [
         {
             "class": label,
-            "name": class_names[label] if class_names else str(label),
+            "name": schema.classes[label] if schema.classes else str(label),
             "support": int(confusion[label].sum()),
             **_precision_recall(
                 confusion[label, label], confusion[:, label].sum(), confusion[label].sum()
@@ -58,6 +65,17 @@ def score_model(
         targeted = [share for share in truth.success(network, model, test) if share is not None]
         scores["attack_success"] = max(targeted, default=1 - accuracy)
     return scores
+
+
+def _fit(predicted: NDArray[Any], labels: NDArray[Any], schema: DataSchema) -> dict[str, float]:
+    """Errors are in the label's own unit."""
+    errors = np.nan_to_num(predicted, nan=1e38).astype(np.float64) - labels
+    unit, squared = schema.label.scale if schema.label else 1, np.mean(errors**2)
+    return {
+        "r2": float(1 - squared / (labels.var(dtype=np.float64) or 1)),
+        "rmse": float(unit * np.sqrt(squared)),
+        "mae": float(unit * np.abs(errors).mean()),
+    }
 
 
 def _precision_recall(correct: int, predicted: int, actual: int) -> dict[str, float]:

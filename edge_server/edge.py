@@ -18,7 +18,7 @@ _SHARE_OF_DEADLINE = 0.9
 
 class Edge(Participant):
     def __init__(self, tier: Tier, grid: ChildGrid) -> None:
-        super().__init__(tier.network, tier.metrics)
+        super().__init__(tier.task, tier.metrics)
         self.tier = tier
         self.grid = grid
 

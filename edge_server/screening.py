@@ -14,6 +14,7 @@ from common.config.node import Child
 from common.link import wire
 from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, read_like
+from common.protocol.compression import Codec
 from common.training.weights import Layout, Vector, Weights
 from edge_server.defenses.updates import Sender
 
@@ -30,9 +31,15 @@ _LINK_FAILURES = {wire.MALFORMED: "malformed", wire.TOO_LARGE: "too-large"}
 
 
 def screen(
-    name: str, reply: Message, group: str, sent: Weights, layout: Layout, row: Vector
+    name: str,
+    reply: Message,
+    group: str,
+    sent: Weights,
+    layout: Layout,
+    row: Vector,
+    codec: Codec | None = None,
 ) -> Sender:
-    """Write the reply's update into `row`, or raise `Unfit`."""
+    """Write the reply's update into `row`, or raise `Unfit`. With a `codec`, it may be packed."""
     if reply.has_error():
         reason = _LINK_FAILURES.get(reply.error.code, "error")
         raise Unfit(reason, printable(reply.error.reason or ""))
@@ -44,10 +51,15 @@ def screen(
     arrays = [record for record in content.values() if isinstance(record, ArrayRecord)]
     if len(arrays) != 1:
         raise Unfit("malformed", f"the reply holds {len(arrays)} ArrayRecords, not one")
-    model = read_like(arrays[0], sent)
+    if codec and isinstance(packed := status.get(records.PACKED), bytes):
+        model = read_like(arrays[0], {key: sent[key] for key in layout.buffers})
+        codec.expand(packed, row)
+    else:
+        model = read_like(arrays[0], sent)
+        layout.difference(model, sent, out=row)
     metrics = read_metrics(content)
     # The difference is not finite if the model is not, and also if it overflows float32.
-    if not np.isfinite(layout.difference(model, sent, out=row)).all():
+    if not np.isfinite(row).all():
         raise Unfit("non-finite", "the update holds NaN or infinity")
     buffers = {key: model[key].copy() for key in layout.buffers}
     check_values(buffers)

@@ -36,6 +36,7 @@ class StockStrategy(Defense):
     """The strategy sees screened parameters and capped counts. Buffers stay with Hedgerow."""
 
     ends_chain = True
+    needs_dense = True
 
     _strategy: Strategy = PrivateAttr()
     _requests: dict[str, Message] = PrivateAttr(default_factory=dict)

@@ -12,22 +12,26 @@ from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
 from common.config.node import Child
-from common.config.schema import share_of
+from common.config.schema import OptimizerSettings, share_of
 from common.link.grid import node_id
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, to_record
+from common.protocol.compression import Codec
 from common.protocol.verdict import ACCEPTED, Verdict
 from common.state.store import State
 from common.training.comparison import Scorer
 from common.training.randomness import generator
 from common.training.weights import Layout, Weights
+from edge_server import optimizer
 from edge_server.defenses.base import Briefing, Round, Settings
 from edge_server.defenses.chain import Chain, Outcome, Ruling
 from edge_server.defenses.updates import Sender, Updates
 from edge_server.screening import cap_samples, pool_metrics, screen
 
 log = logging.getLogger("hedgerow.round")
+
+_MOMENTUM = "optimizer"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Server:
     buffers: Sequence[str] = ()
     root: Scorer | None = None
     metrics: NodeMetrics = field(default_factory=NodeMetrics)
+    optimizer: OptimizerSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -152,12 +157,20 @@ class DefendedStrategy(Strategy):
         with phase("defend"):
             outcome = self.chain.defend(updates, self._round)
             accepted = [s for s in updates.senders if outcome.rulings[s.name].reason == ACCEPTED]
+            momentum = None
+            if self.server.optimizer and outcome.update is not None:
+                outcome.update, momentum = optimizer.step(
+                    self.server.optimizer, outcome.update, self.state.pop(_MOMENTUM, {})
+                )
             model = self._candidate(outcome, accepted)
         with phase("review"):
             if rollback := self.chain.review(model or self._round.model, self._round):
                 self.server.metrics.rollbacks.inc()
                 outcome.notes.append(f"rolled back: {rollback.why}")
                 model = None if rollback.model is self._round.model else rollback.model
+        # A step that did not stand must not push later rounds either.
+        if momentum and model and not rollback:
+            self.state[_MOMENTUM] = momentum
         banned = self.banned
         loud = {n for n, r in by_name.items() if records.status_of(r).get(records.ALARM) is True}
         verdicts = []
@@ -184,13 +197,13 @@ class DefendedStrategy(Strategy):
         matrix = np.empty((len(replies), layout.size), np.float32)
         senders: list[Sender] = []
         unfit = {}
+        codec = Codec.among(self._round.settings)
         for name in self._asked:
             try:
                 if name not in replies:
                     raise Unfit("timeout", "no reply came before the deadline")
-                senders.append(
-                    screen(name, replies[name], self._group, model, layout, matrix[len(senders)])
-                )
+                row = matrix[len(senders)]
+                senders.append(screen(name, replies[name], self._group, model, layout, row, codec))
             except Unfit as error:
                 unfit[name] = error.with_traceback(None)
         return Updates(matrix[: len(senders)], cap_samples(senders, self.server.children)), unfit

@@ -48,19 +48,27 @@ class Tier:
         assert config.serving
         self.serving = serving = config.serving
         self.metrics = metrics
-        task = task_of(config)
+        self.task = task = task_of(config)
         self.network = task.network
         self.root_samples = task.data(config, "root")
         self.root = Yardstick(self.network, self.root_samples) if self.root_samples else None
         chain = build_chain(serving.defense, f"{config.role}.defense")
         if unmet := chain.unmet_needs(None, has_root=self.root is not None):
             raise InputError(
-                f"{config.name}: {unmet[0]}, and has none. Return one from data(node, 'root'), "
-                f"or raise task.root_size, or set {config.role}.defense to a rule such as 'median'."
+                f"{config.name}: {unmet[0]}, and has none. Name one in nodes.{config.name}.data, "
+                "return one from data(node, 'root'), raise task.root_size, "
+                f"or set {config.role}.defense to a rule such as 'median'."
             )
         buffers = self.network.layout.buffers
         server = Server(
-            config.name, secret, serving.children, serving.sample, buffers, self.root, metrics
+            config.name,
+            secret,
+            serving.children,
+            serving.sample,
+            buffers,
+            self.root,
+            metrics,
+            serving.optimizer,
         )
         self.strategy = DefendedStrategy(chain, server)
         self.strategy.ask_timeout = serving.deadline_s
@@ -79,8 +87,11 @@ class Tier:
         """Ask until a quorum has replied, then judge. The caller commits `state` afterwards."""
         self.strategy.state = state.setdefault("defense", {})
         arrays = to_record(model)
-        config = ConfigRecord(step.train.model_dump(exclude_none=True))
+        config = ConfigRecord(step.train.model_dump(exclude_none=True) | self.task.terms)
         config[records.GLOBAL_ROUND] = step.global_round
+        if step.train.compression != "none":
+            config[records.EXACT_KEYS] = self.network.layout.buffers
+            config[records.NEEDS_DENSE] = self.strategy.chain.needs_dense
         while True:
             if self._gather(grid, step):
                 requests = self.strategy.configure_train(step.number, arrays, config, grid)

@@ -20,6 +20,7 @@ from common.link.server import LinkServer
 from common.link.uplink import Uplink, serve
 from common.link.wire import MAX_BODY_BYTES, body_limit
 from common.metrics.node import NodeMetrics
+from common.protocol.packing import packing
 from common.protocol.participant import Participant
 from common.protocol.responder import App, Responder
 from common.state.store import Store
@@ -82,7 +83,7 @@ class Member:
         memory, journal = (
             (self.participant.memory, self.participant.journal) if self.participant else ({}, [])
         )
-        return Responder(self.app, context, self.metrics, store, memory, journal)
+        return Responder(packing(self.app, memory), context, self.metrics, store, memory, journal)
 
 
 @contextmanager

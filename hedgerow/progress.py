@@ -47,6 +47,8 @@ class Display:
         for label, key in (("accuracy", "accuracy"), ("attack success", "attack_success")):
             if record[key] is not None:
                 line.append(f"  {label} {record[key]:6.1%}")
+        if fit := record.get("regression"):
+            line.append(f"  R2 {fit['r2']:6.3f}")
         alarms = sum(verdict["alarm"] for verdict in verdicts)
         line.append(f"  alarms {alarms}", "yellow" if alarms else None)
         by_reason = defaultdict(list)
@@ -67,6 +69,8 @@ class Display:
         rows = {"Rounds": str(summary["rounds"])}
         if summary["accuracy"] is not None:
             rows["Accuracy"] = f"{summary['accuracy']:.1%}"
+        if fit := summary.get("regression"):
+            rows["Fit"] = f"R2 {fit['r2']:.3f}, RMSE {fit['rmse']:.4g}, MAE {fit['mae']:.4g}"
         if summary["attack_success"] is not None:
             rows["Attack success"] = f"{summary['attack_success']:.1%}"
         if summary["attackers"]:

@@ -56,10 +56,10 @@ class RobustStrategy(DefendedStrategy):
             from common.training.network import Network, Yardstick
             from common.training.samples import Samples
 
-            network = Network(deepcopy(model))
+            network = Network(deepcopy(model), sends_all=True)
             buffers = network.layout.buffers
             if root is not None:
-                network.count_classes(Samples(root))
+                network.count_outputs(Samples(root))
                 scorer = Yardstick(network, Samples(root))
         if unmet := chain.unmet_needs(None, has_root=scorer is not None):
             raise InputError(f"{unmet[0]}. Pass model= and root=.")

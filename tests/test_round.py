@@ -14,7 +14,7 @@ from cloud_server.relay import read_report
 from common.config.node import Child
 from common.link.flower_private import allow_messages
 from common.protocol.arrays import to_record
-from common.task.datasets import load_corpus
+from common.task.datasets import load_built_in
 from common.task.models import build_model
 from common.task.tasks import task_of
 from hedgerow.plan import Plan
@@ -63,7 +63,7 @@ def test_the_summary_agrees_with_the_published_model(run):
     result = run("rounds=2")
     model = build_model("mlp", (1, 8, 8), 10)
     model.load_state_dict({key: torch.tensor(array) for key, array in result.model.items()})
-    images, labels = load_corpus("digits", None, None).test[:]
+    images, labels = load_built_in("digits", None).test[:]
     predicted = model(images).argmax(1)
     summary = result.summary
     assert (

@@ -12,10 +12,10 @@ from support import UNDEFENDED
 
 from common.config.errors import InputError, RunError
 from common.config.schema import TaskSettings
-from common.task.datasets import load_corpus
-from common.task.image_folder import read_image_folder
+from common.task.datasets import load_built_in
 from common.task.models import build_model
 from common.task.partition import deal
+from common.task.sources import describe_data, load_corpus
 from hedgerow.plan import TEMPLATES
 
 LABELS = np.arange(3000) % 10
@@ -70,7 +70,7 @@ def test_idx_sets_are_read_from_torchvisions_layout(tmp_path, dataset, folder, s
         write_idx(
             raw / f"{split}-labels-idx1-ubyte{suffix}", np.arange(6, dtype=np.uint8)[rows], opener
         )
-    image, label = load_corpus(dataset, tmp_path, None).test[1]
+    image, label = load_built_in(dataset, tmp_path).test[1]
     assert label == 5
     np.testing.assert_allclose(image[0], images[5] / 255, rtol=1e-6)
 
@@ -83,8 +83,8 @@ def test_cifar10_is_read_through_torchvision(tmp_path, monkeypatch):
     for name in (*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"):
         (folder / name).write_bytes(pickle.dumps({"data": data, "labels": [1, 0]}))
     (folder / "batches.meta").write_bytes(pickle.dumps({"label_names": ["plane", "car"]}))
-    corpus = load_corpus("cifar10", tmp_path, None)
-    assert (len(corpus.train), corpus.classes) == (10, ["plane", "car"])
+    corpus = load_built_in("cifar10", tmp_path)
+    assert corpus.train.tensors[1].tolist() == [1, 0] * 5
     assert np.array_equal(corpus.test.tensors[0][1], data[1].reshape(3, 32, 32))
 
 
@@ -94,7 +94,12 @@ def test_a_failed_download_names_the_way_out(tmp_path, monkeypatch):
 
     monkeypatch.setattr("torchvision.datasets.MNIST.download", offline)
     with pytest.raises(InputError, match="HEDGEROW_DATA_DIR"):
-        load_corpus("mnist", tmp_path, None)
+        load_built_in("mnist", tmp_path)
+
+
+def corpus_of(folder):
+    settings = TaskSettings(dataset=str(folder))
+    return load_corpus(settings, describe_data(settings))
 
 
 @pytest.fixture
@@ -120,14 +125,14 @@ def test_an_untidy_image_folder_trains(run, pictures):
 def test_a_damaged_image_is_named(pictures):
     (pictures / "b" / "cut.jpg").write_text("cut short")
     with pytest.raises(InputError, match=r"cut\.jpg"):
-        read_image_folder(pictures, None)
+        corpus_of(pictures)
 
 
 def test_a_test_folder_without_a_class_does_not_shift_labels(tmp_path):
     for name in ("train/a/0", "train/a/1", "train/a/2", "train/b/0", "train/b/1", "test/b/0"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("I;16", (4, 4), 0x8000).save(tmp_path / f"{name}.png")
-    images, labels = read_image_folder(tmp_path, None).test.tensors
+    images, labels = corpus_of(tmp_path).test.tensors
     assert (labels.tolist(), images.unique().tolist()) == ([1], [128])
 
 

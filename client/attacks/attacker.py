@@ -44,7 +44,8 @@ class Attacker:
         self._samples = samples
         self._accomplices = sorted(accomplices)
         self._device = device
-        self._trainer = task_of(config).trainer
+        self._task = task_of(config)
+        self._trainer = self._task.trainer
         self._classes = 0
         if samples:
             self._classes = check_fit(
@@ -60,7 +61,7 @@ class Attacker:
 
     def __call__(self, message: Message, context: Context) -> Message:
         network = self._trainer.network
-        assignment = Assignment.read(message, network)
+        assignment = Assignment.read(message, self._task)
         self._measure(assignment.model)
         if not self._schedule.covers(assignment.global_round):
             return self._honest(message, context)

@@ -23,6 +23,7 @@ class Turn:
     """The colluding nodes under the same parent, this one included, in name order."""
     round: int
     classes: int
+    """0 for regression."""
     rng: np.random.Generator
 
 
@@ -53,5 +54,7 @@ class Attack(Section):
 
 def check_classes(classes: int, **labels: int | None) -> None:
     for option, label in labels.items():
+        if label is not None and not classes:
+            raise ValueError(f"{option} names a class, and regression has none.")
         if label is not None and label >= classes:
             raise ValueError(f"{option} is {label}, but the classes are 0 to {classes - 1}.")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class LabelFlip(Attack):
     """Train on wrong labels: y becomes classes - 1 - y, or `source` becomes `target`.
 
-    Tolpegin et al., ESORICS 2020.
+    Tolpegin et al., ESORICS 2020. Amounts are mirrored about the mean of their batch.
     """
 
     source: int | None = Field(None, ge=0, description="The class to relabel; by default all")
@@ -30,6 +30,8 @@ class LabelFlip(Attack):
 
     def poison(self, batch: "Batch", turn: Turn) -> "Batch":
         inputs, labels = batch
+        if labels.is_floating_point():
+            return inputs, 2 * labels.mean() - labels
         if self.target is None:
             return inputs, turn.classes - 1 - labels
         return inputs, labels.masked_fill(self._victims(batch), self.target)

@@ -11,8 +11,9 @@ from common.training.weights import Weights
 
 
 def check_fit(name: str, attack: Attack, network: Network, samples: Samples) -> int:
-    """Refuse options that the task cannot meet, and return its number of classes."""
-    classes = network.count_classes(samples)
+    """Refuse options that the task cannot meet, and return its number of classes, if any."""
+    outputs = network.count_outputs(samples)
+    classes = 0 if samples.is_numeric else outputs
     try:
         attack.check(next(samples.in_order()), classes)
     except ValueError as error:

@@ -7,24 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from common.config.errors import InputError
-from common.config.schema import BUILT_IN_DATASETS, Federation
+from common.config.paths import with_paths
+from common.config.schema import Federation
 
 MAX_FILE_BYTES = 4 << 20
 # An override of one of these replaces the other, since `--set` cannot remove a key.
 _RIVALS = {"steps": "epochs", "epochs": "steps", "fraction": "nodes", "nodes": "fraction"}
 
 
-def read_federation(
-    path: Path, overrides: Iterable[str] = (), folder: Path | None = None
-) -> Federation:
-    """Relative paths start at `folder`, by default the file's own."""
+def read_federation(path: Path, overrides: Iterable[str], folder: Path) -> Federation:
+    """Relative paths start at `folder`."""
     values = _read_toml(path)
     for override in overrides:
         _apply(values, override)
     if not values:
         raise InputError(f"{path} holds no settings. `hedgerow init DIR` writes a first file.")
-    federation = Federation.parse(values)
-    return _anchored(federation, (folder or path.parent).absolute())
+    return with_paths(Federation.parse(values), lambda text: str(folder / Path(text).expanduser()))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -61,7 +59,8 @@ def parse_value(text: str) -> Any:
 
 def _apply(values: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
-    parts = key.strip().split(".")
+    # Quotes keep a name with dots whole, as in TOML.
+    parts = [part.strip('"') for part in re.split(r'\.(?=(?:[^"]*"[^"]*")*[^"]*$)', key.strip())]
     if not equals or not all(parts):
         raise InputError(f"--set {override!r}: write section.key=value, as in train.lr=0.1.")
     holder: Any = values
@@ -91,28 +90,3 @@ def _slot(holder: object, part: str, key: str) -> Any:
     if int(part) == len(holder):
         holder.append({})
     return int(part)
-
-
-def _anchored(federation: Federation, folder: Path) -> Federation:
-    def path(text: str) -> str:
-        return str(folder / Path(text).expanduser())
-
-    def code(reference: str) -> str:
-        file, _, attribute = reference.rpartition(":")
-        return f"{path(file)}:{attribute}" if file.endswith(".py") else reference
-
-    values = federation.model_dump(exclude_unset=True)
-    task = values.get("task", {})
-    for key in ("dataset", "data_dir", "file"):
-        if task.get(key) and (key != "dataset" or task[key] not in BUILT_IN_DATASETS):
-            task[key] = path(task[key])
-    for section in (task, *values.get("nodes", {}).values()):
-        if section.get("client_app"):
-            section["client_app"] = code(section["client_app"])
-    for method in (
-        *values.get("edge", {}).get("defense", []),
-        *values.get("cloud", {}).get("defense", []),
-        *values.get("attack", []),
-    ):
-        method["name"] = code(method["name"])
-    return Federation.parse(values)

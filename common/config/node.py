@@ -4,11 +4,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from common.config.data_schema import DataSchema
 from common.config.schema import (
     Address,
     AttackSpec,
     MethodSpec,
     Name,
+    OptimizerSettings,
     Role,
     TaskSettings,
     TrainSettings,
@@ -21,6 +23,7 @@ class Share(Section):
 
     index: int
     clients: int
+    """Those that have no data of their own."""
     servers: int
 
 
@@ -46,11 +49,13 @@ class Serving(Section):
     sample: float
     local_rounds: int
     """How many rounds an edge runs in each global one."""
+    optimizer: OptimizerSettings | None = None
 
 
 class RunPlan(Section):
     rounds: int
     train: TrainSettings
+    interval_s: float = 0.0
     config: dict[str, Any]
     """The federation file without its attacks, for the summary."""
 
@@ -62,6 +67,13 @@ class NodeConfig(Section):
     seed: int
     task: TaskSettings
     share: Share
+    data: str | None = None
+    """The node's own samples, in place of its share."""
+    data_schema: DataSchema | None = None
+    sends_all_weights: bool = False
+    """A stock ClientApp expects the whole state_dict, with its frozen and tied weights."""
+    origin: str | None = None
+    """The folder of the federation file, at which the paths in it started."""
     metrics: Address
     parent: Parent | None = None
     serving: Serving | None = None

@@ -39,6 +39,13 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _check_classes(classes: list[str]) -> list[str]:
+    if len(classes) < 2 or len(set(classes)) < len(classes):
+        raise ValueError("list two or more classes, each once.")
+    return classes
+
+
+ClassName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 Name = Annotated[str, AfterValidator(_check_name)]
 Address = Annotated[str, AfterValidator(_check_address)]
 Count = Annotated[int, Field(ge=1, le=2**53)]
@@ -61,7 +68,14 @@ class TaskSettings(Section):
     shards: Count = 2
     root_size: int | None = Field(None, ge=0)
     image_size: int | None = Field(None, ge=4, le=1024)
+    data: str | None = None
+    test: str | None = None
+    label: str | None = None
+    ignore: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list)
+    classes: Annotated[list[ClassName], AfterValidator(_check_classes)] | None = None
+    objective: Literal["classification", "regression"] | None = None
     file: str | None = None
+    weights: str | None = None
     client_app: str | None = None
     run_config: dict[str, bool | int | float | str] = Field(default_factory=dict)
     device: Device = "cpu"
@@ -76,6 +90,9 @@ class TrainSettings(Section):
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
     clip_norm: float | None = Field(None, gt=0)
+    proximal_mu: float | None = Field(None, ge=0)
+    compression: Literal["none", "8-bit", "top-k"] = "none"
+    top_k: Fraction = 0.1
     threads: int = Field(1, ge=1, le=256)
 
     @model_validator(mode="after")
@@ -102,6 +119,19 @@ class MethodSpec(Section):
         return dict(self.model_extra or {})
 
 
+class OptimizerSettings(Section):
+    """How a server turns the round's aggregate into a step."""
+
+    name: Literal["momentum", "adam"]
+    lr: float | None = Field(None, gt=0)
+    beta: float = Field(0.9, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return {"name": value} if isinstance(value, str) else value
+
+
 class TierSettings(Section):
     defense: Annotated[list[MethodSpec], BeforeValidator(_as_list), Field(min_length=1)] = Field(
         default_factory=lambda: [MethodSpec(name="siren")]
@@ -109,6 +139,11 @@ class TierSettings(Section):
     deadline_s: float | None = Field(None, gt=0, le=1e6)
     quorum: Fraction = 0.5
     sample: Fraction = 1.0
+    optimizer: OptimizerSettings | None = None
+
+
+class CloudSettings(TierSettings):
+    interval_s: float = Field(0.0, ge=0, le=1e6)
 
 
 class EdgeSettings(TierSettings):
@@ -181,6 +216,7 @@ class NodeSettings(Section):
     address: Address | None = None
     bind: Address | None = None
     metrics: Address | None = None
+    data: str | None = None
     max_samples: Count | None = None
     client_app: str | None = None
     device: Device | None = None
@@ -192,6 +228,25 @@ class Federation(Section):
     task: TaskSettings = Field(default_factory=TaskSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     edge: EdgeSettings = Field(default_factory=EdgeSettings)
-    cloud: TierSettings = Field(default_factory=TierSettings)
+    cloud: CloudSettings = Field(default_factory=CloudSettings)
     attack: Annotated[list[AttackBlock], BeforeValidator(_as_list)] = Field(default_factory=list)
     nodes: dict[Name, NodeSettings] = Field(default_factory=dict, max_length=MAX_NODES)
+
+    def node(self, name: str) -> NodeSettings:
+        return self.nodes.get(name) or NodeSettings()
+
+    def tier(self, server: str) -> TierSettings:
+        return self.cloud if server == CLOUD else self.edge
+
+    @property
+    def dataset(self) -> str | None:
+        """The data to share out. Digits are the default only where no other data is named."""
+        task = self.task
+        names_data = task.data or task.test or any(node.data for node in self.nodes.values())
+        is_default = "dataset" not in task.model_fields_set
+        return None if is_default and (names_data or task.file) else task.dataset or None
+
+    def data_of(self, name: str, role: Role) -> str | None:
+        """A node's own data. `task.data` names that of every client at once."""
+        pattern = self.task.data if role == "client" else None
+        return self.node(name).data or (pattern and pattern.replace("{node}", name))

@@ -84,6 +84,10 @@ class NodeMetrics:
         return self._gauge("accuracy", "Test accuracy of the global model, from 0 to 1.")
 
     @cached_property
+    def r2(self) -> Gauge:
+        return self._gauge("r2", "Share of the test set's variance that the model explains.")
+
+    @cached_property
     def attack_success(self) -> Gauge:
         return self._gauge("attack_success", "Success on the attacker's own data, from 0 to 1.")
 

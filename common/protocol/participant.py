@@ -19,9 +19,9 @@ from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, read_like, to_record
 from common.protocol.verdict import EdgeReport
 from common.state.store import State
+from common.task.tasks import Task
 from common.training.alarm import AlarmRule, Watch
 from common.training.comparison import Scorer
-from common.training.network import Network
 from common.training.weights import Weights
 
 
@@ -36,12 +36,12 @@ class Assignment:
     seconds_left: float
 
     @classmethod
-    def read(cls, message: Message, network: Network) -> "Assignment":
+    def read(cls, message: Message, task: Task) -> "Assignment":
         arrays, config = message.content.get(records.ARRAYS), message.content.get(records.CONFIG)
         if not isinstance(arrays, ArrayRecord) or not isinstance(config, ConfigRecord):
             raise Unfit("malformed", "the request holds no model or no settings")
         try:
-            model = read_like(arrays, network.initial)
+            model = read_like(arrays, task.network.initial)
         except Unfit as error:
             raise Unfit(error.reason, f"the parent trains another model: {error}") from None
         check_values(model)
@@ -49,9 +49,8 @@ class Assignment:
         global_round = config.get(records.GLOBAL_ROUND, number)
         if not isinstance(number, int) or not isinstance(global_round, int):
             raise Unfit("malformed", "the request names no round")
-        train = TrainSettings.parse(
-            {k: config[k] for k in TrainSettings.model_fields if k in config}
-        )
+        task.check_terms(dict(config))
+        train = records.train_settings(dict(config))
         rule, meta = AlarmRule.among(dict(config)), message.metadata
         return cls(model, train, number, global_round, rule, meta.run_id, meta.ttl)
 
@@ -65,8 +64,9 @@ class Contribution:
 
 
 class Participant(ABC):
-    def __init__(self, network: Network, metrics: NodeMetrics) -> None:
-        self.network = network
+    def __init__(self, task: Task, metrics: NodeMetrics) -> None:
+        self.task = task
+        self.network = task.network
         self.metrics = metrics
         self.memory: State = {}
         """All that this node must remember. It is committed before each reply leaves."""
@@ -97,12 +97,12 @@ class Participant(ABC):
             return self._watch.fallback(assignment.model, rule, scorer)
 
     def _check(self, message: Message, _: Context) -> Message:
-        fallback = self._fallback(Assignment.read(message, self.network))
+        fallback = self._fallback(Assignment.read(message, self.task))
         status = ConfigRecord({records.ALARM: fallback is not None})
         return Message(RecordDict({records.STATUS: status}), reply_to=message)
 
     def _train(self, message: Message, _: Context) -> Message:
-        assignment = Assignment.read(message, self.network)
+        assignment = Assignment.read(message, self.task)
         # Starting from the fallback is what lets a poisoned model drop out of the next aggregate.
         fallback = self._fallback(assignment)
         result = self.learn(fallback or assignment.model, assignment)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from flwr.app import ConfigRecord, Message
 
+from common.config.schema import TrainSettings
 from common.training import alarm
 
 ARRAYS = "arrays"
@@ -17,12 +18,20 @@ NUM_EXAMPLES = "num-examples"
 TRAIN_LOSS = "train_loss"
 
 GLOBAL_ROUND = "global-round"
+EXACT_KEYS = "exact-keys"
+"""Asks for a packed update, and names the buffers, which stay as they are."""
+NEEDS_DENSE = "needs-dense"
 
 # An optional ConfigRecord in a reply.
 STATUS = "hedgerow"
 ALARM = alarm.ALARM
 NO_UPDATE = "no-update"
 REPORT = "report"
+PACKED = "packed"
+
+
+def train_settings(config: Mapping[str, object]) -> TrainSettings:
+    return TrainSettings.parse({k: config[k] for k in TrainSettings.model_fields if k in config})
 
 
 def status_of(reply: Message) -> Mapping[str, object]:

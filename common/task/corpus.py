@@ -1,32 +1,33 @@
-"""A whole labelled image data set in memory."""
+"""A whole labelled data set in memory."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import TensorDataset
 
-from common.task.partition import stratified_order
-from common.training.randomness import generator
-from common.training.samples import Images, Indices
+from common.task.partition import hold_out_test
+from common.training.samples import Images
 
-Labelled = tuple[NDArray[Any], Indices]
-"""Bytes as samples x channels x height x width, and a class index for each sample."""
+Labelled = tuple[NDArray[Any], NDArray[Any]]
+"""Inputs and labels. Images are bytes, as samples x channels x height x width."""
+
+
+def as_dataset(labelled: Labelled) -> TensorDataset:
+    kind = Images if labelled[0].dtype == np.uint8 else TensorDataset
+    return kind(*map(torch.from_numpy, labelled))
 
 
 @dataclass(frozen=True)
 class Corpus:
-    train: Images
-    test: Images
-    classes: list[str]
+    train: TensorDataset
+    test: TensorDataset
 
     @classmethod
-    def of(cls, train: Labelled, test: Labelled | None, classes: list[str]) -> "Corpus":
-        """Without a test set, the same fifth is held out under every seed."""
+    def of(cls, train: Labelled, test: Labelled | None) -> "Corpus":
         if test is None:
-            images, labels = train
-            order = stratified_order(labels, generator("test split"))
-            held, kept = order[: len(order) // 5], order[len(order) // 5 :]
-            train, test = (images[kept], labels[kept]), (images[held], labels[held])
-        train_set, test_set = (Images(*map(torch.from_numpy, pair)) for pair in (train, test))
-        return cls(train_set, test_set, classes)
+            inputs, labels = train
+            train, test = ((inputs[rows], labels[rows]) for rows in hold_out_test(labels))
+        return cls(as_dataset(train), as_dataset(test))

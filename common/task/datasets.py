@@ -2,20 +2,26 @@
 
 import gzip
 import os
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from common.config.data_schema import DataSchema
 from common.config.errors import InputError
 from common.task.corpus import Corpus, Labelled
-from common.task.image_folder import read_image_folder
 
 _DIGITS = [str(digit) for digit in range(10)]
 _CLOTHES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"]
 _CLOTHES += ["Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
+_THINGS = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+_SCHEMAS = {
+    "digits": (_DIGITS, [1, 8, 8]),
+    "mnist": (_DIGITS, [1, 28, 28]),
+    "fashion-mnist": (_CLOTHES, [1, 28, 28]),
+    "cifar10": (_THINGS, [3, 32, 32]),
+}
 _IDX_FILES = [
     f"{split}-{kind}-ubyte"
     for split in ("train", "t10k")
@@ -28,18 +34,20 @@ def default_data_dir() -> Path:
     return Path(os.environ.get("HEDGEROW_DATA_DIR") or cache / "hedgerow").expanduser()
 
 
-@lru_cache(maxsize=1)
-def load_corpus(dataset: str, data_dir: Path, image_size: int | None) -> Corpus:
+def describe_built_in(dataset: str) -> DataSchema:
+    classes, shape = _SCHEMAS[dataset]
+    return DataSchema(classes=classes, image_shape=shape)
+
+
+def load_built_in(dataset: str, data_dir: Path) -> Corpus:
     match dataset:
         case "digits":
             return _digits()
         case "mnist":
-            return _idx_set("MNIST", data_dir, _DIGITS)
+            return _idx_set("MNIST", data_dir)
         case "fashion-mnist":
-            return _idx_set("FashionMNIST", data_dir, _CLOTHES)
-        case "cifar10":
-            return _cifar10(data_dir)
-    return read_image_folder(Path(dataset), image_size)
+            return _idx_set("FashionMNIST", data_dir)
+    return _cifar10(data_dir)
 
 
 def _digits() -> Corpus:
@@ -47,7 +55,7 @@ def _digits() -> Corpus:
 
     pixels, labels = load_digits(return_X_y=True)
     images = np.rint(pixels * (255 / 16)).astype(np.uint8).reshape(-1, 1, 8, 8)
-    return Corpus.of((images, labels.astype(np.int64)), None, _DIGITS)
+    return Corpus.of((images, labels.astype(np.int64)), None)
 
 
 def _from_torchvision(name: str, data_dir: Path, train: bool = True) -> Any:
@@ -62,7 +70,7 @@ def _from_torchvision(name: str, data_dir: Path, train: bool = True) -> Any:
         ) from None
 
 
-def _idx_set(name: str, data_dir: Path, classes: list[str]) -> Corpus:
+def _idx_set(name: str, data_dir: Path) -> Corpus:
     # torchvision fetches the files, but importing it only to read them would double start-up.
     paths = [data_dir / name / "raw" / file for file in _IDX_FILES]
     if not all(path.exists() or path.with_suffix(".gz").exists() for path in paths):
@@ -71,17 +79,19 @@ def _idx_set(name: str, data_dir: Path, classes: list[str]) -> Corpus:
     return Corpus.of(
         (train_x[:, None], train_y.astype(np.int64)),
         (test_x[:, None], test_y.astype(np.int64)),
-        classes,
     )
 
 
 def _read_idx(path: Path) -> NDArray[np.uint8]:
     try:
         packed = path.with_suffix(".gz")
-        data = path.read_bytes() if path.exists() else gzip.decompress(packed.read_bytes())
-        shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
-        return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape).copy()
-    except (OSError, EOFError, ValueError, IndexError) as error:
+        with path.open("rb") if path.exists() else gzip.open(packed) as file:
+            array = np.empty(np.frombuffer(file.read(4 * file.read(4)[3]), ">u4"), np.uint8)
+            # In slices, since gzip would otherwise hold a second copy of the whole.
+            for rows in np.array_split(array, 100):
+                rows[:] = np.frombuffer(file.read(rows.size), np.uint8).reshape(rows.shape)
+        return array
+    except (OSError, EOFError, ValueError, IndexError, MemoryError) as error:
         raise InputError(f"{path} is damaged ({error}). Delete it to fetch it again.") from None
 
 
@@ -90,4 +100,4 @@ def _cifar10(data_dir: Path) -> Corpus:
         return split.data.transpose(0, 3, 1, 2).copy(), np.array(split.targets, np.int64)
 
     train, test = (_from_torchvision("CIFAR10", data_dir, train) for train in (True, False))
-    return Corpus.of(arrays(train), arrays(test), train.classes)
+    return Corpus.of(arrays(train), arrays(test))

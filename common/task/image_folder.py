@@ -1,70 +1,108 @@
 """A folder of images: CLASS/*, or train/CLASS/* beside test/CLASS/*."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mode
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from common.config.data_schema import DataSchema, class_index, plain_text
 from common.config.errors import InputError
-from common.config.schema import BUILT_IN_DATASETS
-from common.config.section import suggest
-from common.task.corpus import Corpus, Labelled
+from common.config.schema import TaskSettings
+from common.task.corpus import Labelled
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# What file managers, archives and network drives leave behind.
+_LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _LARGEST_DEFAULT_SIDE = 64
-_LEAST_IMAGES = 5
+_LAYOUT = "Give each class a folder of its images: CLASS/*, or train/CLASS/* and test/CLASS/*."
 
-Listing = dict[str, list[Path]]
+Listing = dict[Path, list[Path]]
 
 
-def read_image_folder(folder: Path, image_size: int | None) -> Corpus:
-    if not folder.is_dir():
-        raise InputError(
-            f"task.dataset: {folder} is neither an image folder nor a built-in data set. "
-            + suggest(folder.name, BUILT_IN_DATASETS)
-        )
-    is_split = (folder / "train").is_dir() and bool(_list(folder / "train"))
-    train = _list(folder / "train" if is_split else folder)
-    test = _list(folder / "test") if is_split and (folder / "test").is_dir() else {}
-    paths = [path for files in train.values() for path in files]
-    if len(train) < 2 or len(paths) < _LEAST_IMAGES:
-        raise InputError(
-            f"{folder} holds {len(paths)} images of {len(train)} classes, which is too few. "
-            "Give each class a folder of its images: CLASS/*, or train/CLASS/* and test/CLASS/*."
-        )
-    if unknown := sorted(test.keys() - train.keys()):
-        raise InputError(
-            f"{folder / 'test' / unknown[0]} is no class of the training images. "
-            + suggest(unknown[0], train)
-        )
-    classes = list(train)
-    size = (image_size, image_size) if image_size else _usual_size(paths)
-    return Corpus.of(
-        _read(train, classes, size), _read(test, classes, size) if test else None, classes
+def part_of(folder: Path, split: str) -> Path | None:
+    """`train` or `test` of a folder that is split so, which shows in its class folders."""
+    part = folder / split
+    has_classes = part.is_dir() and any(
+        entry.is_dir() and images_in(entry) for entry in _entries(part)
     )
+    return part if has_classes else None
+
+
+def describe_images(folders: Sequence[Path], settings: TaskSettings) -> DataSchema:
+    """The classes of all `folders`, and the usual size in the first."""
+    if settings.objective == "regression":
+        raise InputError("task.objective: an image folder holds classes. Remove the key.")
+    listings = [_list(folder) for folder in folders]
+    found = sorted({plain_text(folder.name) for listing in listings for folder in listing})
+    classes = list(map(plain_text, settings.classes or found))
+    if len(classes) < 2:
+        raise InputError(f"{folders[0]} holds one class, which is too few. {_LAYOUT}")
+    side = settings.image_size
+    paths = [path for files in listings[0].values() for path in files]
+    width, height = (side, side) if side else _usual_size(paths)
+    return DataSchema(classes=classes, image_shape=[3, height, width])
+
+
+def read_image_folder(folder: Path, schema: DataSchema) -> Labelled:
+    assert schema.classes
+    listing = _list(folder)
+    labels = [class_index(entry.name, schema.classes, entry) for entry in listing]
+    paths = [path for files in listing.values() for path in files]
+    counts = [len(files) for files in listing.values()]
+    return read_images(paths, schema), np.repeat(np.array(labels, np.int64), counts)
+
+
+def read_images(paths: Sequence[Path], schema: DataSchema) -> NDArray[np.uint8]:
+    channels, height, width = schema.input_shape
+    images = np.empty((len(paths), channels, height, width), np.uint8)
+    for row, path in enumerate(paths):
+        image = _open(path, max(width, height)).resize((width, height))
+        pixels = np.asarray(image if channels == 3 else image.convert("L"))
+        images[row] = np.atleast_3d(pixels).transpose(2, 0, 1)
+    return images
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(_LITTER))
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}. Correct the path.") from None
+
+
+def images_in(folder: Path) -> list[Path]:
+    """At any depth, in name order."""
+    found = []
+    for entry in _entries(folder):
+        if entry.is_dir():
+            found += images_in(entry)
+        elif entry.suffix.lower() in _SUFFIXES:
+            found.append(entry)
+    return found
 
 
 def _list(folder: Path) -> Listing:
-    """The images of each class, without what file managers and archives leave behind."""
-    listing = {}
-    for entry in sorted(folder.iterdir()):
-        if entry.is_dir() and not entry.name.startswith((".", "__MACOSX")):
-            listing[entry.name] = sorted(
-                path
-                for path in entry.iterdir()
-                if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
-            )
-    return {name: paths for name, paths in listing.items() if paths}
+    classes = (entry for entry in _entries(folder) if entry.is_dir())
+    if not (listing := {entry: paths for entry in classes if (paths := images_in(entry))}):
+        raise InputError(f"{folder} holds no images of any class. {_LAYOUT}")
+    return listing
 
 
-def _open(path: Path) -> Image.Image:
+def _open(path: Path, side: int | None = None) -> Image.Image:
     try:
         with Image.open(path) as image:
+            if side:
+                # A JPEG decodes several times faster at a fraction of its size.
+                image.draft(None, (2 * side, 2 * side))
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
                 # Pillow would clip 16-bit grey to white rather than scale it.
                 return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+            if image.has_transparency_data:
+                paper = Image.new("RGBA", image.size, "white")
+                return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
             return image.convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read ({error}). Remove or replace it.") from None
@@ -74,11 +112,3 @@ def _usual_size(paths: list[Path]) -> tuple[int, int]:
     width, height = mode(_open(path).size for path in paths[:: len(paths) // 50 + 1])
     shrink = min(1, _LARGEST_DEFAULT_SIDE / max(width, height))
     return max(4, round(width * shrink)), max(4, round(height * shrink))
-
-
-def _read(listing: Listing, classes: list[str], size: tuple[int, int]) -> Labelled:
-    files = [(path, classes.index(name)) for name, paths in listing.items() for path in paths]
-    images = np.empty((len(files), 3, size[1], size[0]), np.uint8)
-    for row, (path, _) in enumerate(files):
-        images[row] = np.asarray(_open(path).resize(size)).transpose(2, 0, 1)
-    return images, np.array([label for _, label in files], np.int64)

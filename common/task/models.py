@@ -1,11 +1,13 @@
-"""The built-in image classifiers. All take channels x height x width in [0, 1]."""
+"""The built-in models. Images are channels x height x width in [0, 1]; `mlp` takes rows too."""
 
 import math
 
 import torch
 from torch import nn
 
-Shape = tuple[int, int, int]
+from common.config.errors import InputError
+
+Shape = tuple[int, ...]
 
 
 class _Centre(nn.Module):
@@ -16,6 +18,10 @@ class _Centre(nn.Module):
 
 
 def build_model(name: str, shape: Shape, classes: int) -> nn.Module:
+    if len(shape) == 1:
+        if name != "mlp":
+            raise InputError(f'task.model: {name} needs images. For a table, set it to "mlp".')
+        return nn.Sequential(*_mlp(shape, classes))
     builders = {"mlp": _mlp, "small-cnn": _small_cnn, "cnn": _cnn, "resnet18": _resnet18}
     return nn.Sequential(_Centre(), *builders[name](shape, classes))
 

@@ -1,6 +1,9 @@
 """Dealing one data set out to servers and clients."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from common.config.errors import InputError
 from common.config.schema import TaskSettings
@@ -9,6 +12,14 @@ from common.training.samples import Indices
 
 DEFAULT_ROOT_SIZE = 200
 _LEAST_PER_CLIENT = 10
+_BANDS = 10
+
+
+def strata(labels: NDArray[Any]) -> Indices:
+    """Classes as they are. Amounts fall into ten bands of equal size."""
+    if labels.dtype.kind != "f":
+        return labels
+    return np.argsort(np.argsort(labels, kind="stable")) * _BANDS // len(labels)
 
 
 def stratified_order(labels: Indices, rng: np.random.Generator) -> Indices:
@@ -20,13 +31,19 @@ def stratified_order(labels: Indices, rng: np.random.Generator) -> Indices:
     return np.argsort(depth, kind="stable")
 
 
+def hold_out_test(labels: NDArray[Any]) -> tuple[Indices, Indices]:
+    """The training rows, and the fifth that tests. They are the same under every seed."""
+    order = stratified_order(strata(labels), generator("test split"))
+    return order[len(order) // 5 :], order[: len(order) // 5]
+
+
 def deal(
     labels: Indices, settings: TaskSettings, clients: int, servers: int, seed: int
 ) -> tuple[list[Indices], list[Indices]]:
     """Return the rows of each server's root set and of each client. No row is in two."""
     root_size = settings.root_size
     if root_size is None:
-        root_size = min(DEFAULT_ROOT_SIZE, len(labels) // (4 * servers))
+        root_size = min(DEFAULT_ROOT_SIZE, len(labels) // ((4 if clients else 1) * servers))
     reserved = root_size * servers
     least = settings.shards if settings.partition == "shards" else 1
     if len(labels) - reserved < clients * least:
@@ -37,6 +54,8 @@ def deal(
     rng = generator(seed, "partition")
     order = stratified_order(labels, rng)
     roots, rest = np.split(order[:reserved], servers), rng.permutation(order[reserved:])
+    if not clients:
+        return roots, []
     if settings.partition == "dirichlet":
         return roots, _dirichlet(rest, labels[rest], clients, settings.alpha, rng)
     if settings.partition == "shards":

@@ -1,113 +1,137 @@
 """A task gives each node the model and that node's own data."""
 
-from abc import ABC, abstractmethod
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
+import numpy as np
 import torch
 
+from common.config.data_schema import DataSchema
 from common.config.errors import InputError
 from common.config.node import NodeConfig
-from common.config.schema import TaskSettings
 from common.config.user_code import blaming, load_file
-from common.task.datasets import default_data_dir, load_corpus
+from common.task.data import Split, StoredData, samples_from_code
 from common.task.models import build_model
-from common.task.partition import deal
+from common.task.pretrained import load_pretrained
 from common.training.network import Network, seed_torch
 from common.training.samples import Samples
 from common.training.trainer import Recipe, Trainer
 
-Split = Literal["train", "root", "test"]
+_SCHEMA, _FROZEN = "data-schema", "frozen-weights"
+_FROZEN_TOLERANCE = 1e-4
 
 
-class Task(ABC):
-    recipe = Recipe()
-    class_names: list[str] | None = None
+def task_functions(file: str | None, seed: int) -> dict[str, Callable[..., Any]]:
+    if not file:
+        return {}
+    seed_torch(seed, "task file")
+    functions = {k: v for k, v in vars(load_file(Path(file))).items() if callable(v)}
+    if "model" not in functions:
+        raise InputError(f"{file} must define model(). `hedgerow init` shows how.")
+    return functions
 
-    def __init__(self, settings: TaskSettings, seed: int) -> None:
-        self.settings = settings
-        self.seed = seed
 
-    @abstractmethod
-    def _model(self) -> torch.nn.Module: ...
+class Task:
+    """Shared by the nodes of one process, which load their weights before each use."""
 
-    @abstractmethod
-    def data(self, node: NodeConfig, split: Split) -> Samples | None:
-        """The node's own samples, or None where it has none."""
+    def __init__(self, node: NodeConfig) -> None:
+        self._node = node
+        self._settings = node.task
+        self._functions = task_functions(node.task.file, node.seed)
+        self._stored = None if "data" in self._functions else StoredData(node)
+
+    @property
+    def schema(self) -> DataSchema:
+        return self._stored.schema if self._stored else DataSchema(classes=self._settings.classes)
 
     @cached_property
     def trainer(self) -> Trainer:
-        """Shared by the nodes of one process, which load their weights before each use."""
-        seed_torch(self.seed, "model")
-        return Trainer(Network(self._model(), self.settings.device), self.recipe)
+        seed_torch(self._node.seed, "model")
+        module = self._model()
+        if self._settings.weights:
+            load_pretrained(module, Path(self._settings.weights), self._node.role == "cloud")
+        parts = {field.name for field in fields(Recipe)} & self._functions.keys()
+        # A stock ClientApp's task file has a train() of its own, which is not ours to call.
+        own = {} if self._settings.client_app else {name: self._functions[name] for name in parts}
+        network = Network(module, self._settings.device, self._node.sends_all_weights)
+        return Trainer(network, Recipe(**own))
 
     @property
     def network(self) -> Network:
         return self.trainer.network
 
-
-class BuiltInTask(Task):
-    def __init__(self, settings: TaskSettings, seed: int, clients: int, servers: int) -> None:
-        super().__init__(settings, seed)
-        data_dir = Path(settings.data_dir) if settings.data_dir else default_data_dir()
-        self._corpus = load_corpus(settings.dataset, data_dir, settings.image_size)
-        self.class_names = self._corpus.classes
-        labels = self._corpus.train.tensors[1].numpy()
-        self.root_rows, self.client_rows = deal(labels, settings, clients, servers, seed)
-
     def _model(self) -> torch.nn.Module:
-        _, channels, height, width = self._corpus.train.tensors[0].shape
-        shape = (channels, height, width)
-        return build_model(self.settings.model, shape, len(self._corpus.classes))
-
-    def data(self, node: NodeConfig, split: Split) -> Samples | None:
-        if split == "test":
-            return Samples(self._corpus.test)
-        rows = self.client_rows if split == "train" else self.root_rows
-        return Samples(self._corpus.train, rows[node.share.index]) or None
-
-
-class FileTask(Task):
-    def __init__(self, settings: TaskSettings, seed: int, path: Path) -> None:
-        super().__init__(settings, seed)
-        self._path = path
-        seed_torch(seed, "task file")
-        self._functions = {k: v for k, v in vars(load_file(path)).items() if callable(v)}
-        for name, signature in (("model", "model()"), ("data", "data(node, split)")):
-            if name not in self._functions:
-                raise InputError(f"{path} must define {signature}. `hedgerow init` shows how.")
-        parts = {field.name for field in fields(Recipe)} & self._functions.keys()
-        # A stock ClientApp's task file has a train() of its own, which is not ours to call.
-        if not settings.client_app:
-            self.recipe = Recipe(**{name: self._functions[name] for name in parts})
-
-    def _model(self) -> torch.nn.Module:
-        with blaming(self._path, "model()"):
-            model = self._functions["model"]()
+        if not (file := self._settings.file):
+            return build_model(
+                self._settings.model, self.schema.input_shape, len(self.schema.classes or "1")
+            )
+        make = self._functions["model"]
+        with blaming(Path(file), "model()"):
+            # Where Hedgerow reads the data, only it knows how wide a table becomes.
+            sizes = {"shape": self.schema.input_shape, "outputs": len(self.schema.classes or "1")}
+            wanted = inspect.signature(make).parameters if self._stored else {}
+            model = make(**{name: size for name, size in sizes.items() if name in wanted})
         if not isinstance(model, torch.nn.Module):
-            raise InputError(f"{self._path}: model() must return a torch.nn.Module.")
+            raise InputError(f"{file}: model() must return a torch.nn.Module.")
         return model
 
     def data(self, node: NodeConfig, split: Split) -> Samples | None:
-        network = self.network
-        seed_torch(self.seed, node.name, split)
-        with blaming(self._path, f"data({node.name!r}, {split!r})"):
-            dataset = self._functions["data"](node.name, split)
-            if dataset is None or not (samples := Samples(dataset)):
-                return None
-            network.count_classes(samples)
+        """The node's own samples, or None where it has none."""
+        network, file = self.network, self._settings.file
+        seed_torch(node.seed, node.name, split)
+        if not self._stored:
+            with blaming(Path(file or ""), f"data({node.name!r}, {split!r})"):
+                return samples_from_code(
+                    self._functions["data"], node, split, network.count_outputs
+                )
+        samples = self._stored.samples(node, split)
+        if samples and file:
+            width, classes = network.count_outputs(samples), self.schema.classes
+            if classes and width != len(classes):
+                raise InputError(
+                    f"{file}: the model has {width} outputs, and the data has {len(classes)} "
+                    "classes. Make them agree, or size the model with model(shape, outputs)."
+                )
         return samples
+
+    @cached_property
+    def terms(self) -> dict[str, Any]:
+        """What is never sent but must be equal everywhere. Each request carries these marks."""
+        terms: dict[str, Any] = {_SCHEMA: self.schema.digest}
+        return terms | ({_FROZEN: mark} if (mark := self.network.frozen_mark()) else {})
+
+    def check_terms(self, theirs: Mapping[str, Any]) -> None:
+        """A stock strategy sends no marks, and nothing can be checked."""
+        if _SCHEMA not in theirs:
+            return
+        if theirs[_SCHEMA] != self.terms[_SCHEMA]:
+            raise InputError(
+                "This node and its parent differ in their classes or columns. "
+                "Give both their kits from the latest provisioning."
+            )
+        (norm, own), other = self.terms.get(_FROZEN, (0, 0)), theirs.get(_FROZEN, (0, 0))
+        # Within a tolerance, since processors round a seeded initialisation differently.
+        if not np.allclose(other, (norm, own), rtol=0, atol=_FROZEN_TOLERANCE * norm):
+            raise InputError(
+                "This node and its parent differ in their frozen weights, which are never sent. "
+                "Give both the same task file, and the same file in task.weights."
+            )
+
+
+_tasks: dict[str, Task] = {}
 
 
 def task_of(node: NodeConfig) -> Task:
-    return _load(node.task.model_dump_json(), node.seed, node.share.clients, node.share.servers)
-
-
-@lru_cache(maxsize=4)
-def _load(settings_json: str, seed: int, clients: int, servers: int) -> Task:
-    settings = TaskSettings.model_validate_json(settings_json)
-    if settings.file:
-        return FileTask(settings, seed, Path(settings.file))
-    return BuiltInTask(settings, seed, clients, servers)
+    shared = {"task", "seed", "data_schema", "sends_all_weights"}
+    needs_weights = node.role == "cloud" and bool(node.task.weights)
+    key = repr([node.model_dump_json(include=shared), node.share.clients, node.share.servers])
+    key += " with weights" * needs_weights
+    if key not in _tasks:
+        if len(_tasks) >= 4:
+            del _tasks[next(iter(_tasks))]
+        _tasks[key] = Task(node)
+    return _tasks[key]

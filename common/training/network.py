@@ -32,29 +32,53 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 class Network:
-    def __init__(self, module: torch.nn.Module, device: str = "cpu") -> None:
+    """Its weights are those that travel: tied ones once, and frozen ones not at all."""
+
+    def __init__(
+        self, module: torch.nn.Module, device: str = "cpu", sends_all: bool = False
+    ) -> None:
         self.device = torch.device(device)
         if self.device.type == "cuda":
             if (self.device.index or 0) >= torch.cuda.device_count():
                 raise InputError(f'There is no CUDA device {device!r} here. Set device = "cpu".')
             torch.backends.cudnn.deterministic = True
         self.module = module.to(self.device)
+        parameters = dict(module.named_parameters(remove_duplicate=False))
         try:
+            self._sent = list(module.state_dict()) if sends_all else _changing_keys(module)
             self.initial = self.weights()
         except (TypeError, AttributeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"The model's state_dict cannot be sent as arrays ({error}). "
                 "Use float32 layers whose sizes are known."
             ) from None
-        parameters = dict(module.named_parameters(remove_duplicate=False))
         self.layout = Layout(self.initial, self.initial.keys() - parameters.keys())
+        if not self.layout.size:
+            raise InputError("The model has nothing to train. Unfreeze a layer.")
 
     def weights(self) -> Weights:
         state = self.module.state_dict()
-        return {key: tensor.cpu().numpy().copy() for key, tensor in state.items()}
+        return {key: state[key].cpu().numpy().copy() for key in self._sent}
+
+    def whole(self, weights: Weights) -> Weights:
+        """The full state_dict that `weights` stand for."""
+        self.load(weights)
+        return {key: value.cpu().numpy().copy() for key, value in self.module.state_dict().items()}
+
+    def frozen_mark(self) -> list[float]:
+        """The length of the weights that are not sent, and their projection on a fixed line."""
+        squares = projection = 0.0
+        for key, parameter in self.module.named_parameters():
+            if key not in self.initial:
+                for piece in parameter.detach().flatten().split(1 << 20):
+                    values = piece.cpu().double().numpy()
+                    squares += values @ values
+                    projection += values @ np.cos(np.arange(len(values)))
+        return [float(np.sqrt(squares)), float(projection)] if squares else []
 
     def load(self, weights: Weights) -> None:
-        self.module.load_state_dict({key: torch.tensor(array) for key, array in weights.items()})
+        tensors = {key: torch.tensor(array) for key, array in weights.items()}
+        self.module.load_state_dict(tensors, strict=False)
 
     def outputs(self, weights: Weights, batches: Iterable[Batch]) -> tuple[NDArray[Any], ...]:
         """The logits of `weights` on every sample, and the labels."""
@@ -63,11 +87,12 @@ class Network:
         logits, labels = [], []
         with torch.no_grad():
             for inputs, targets in batches:
-                logits.append(self.module(inputs.to(self.device)).float().cpu().numpy())
+                outputs = self.module(inputs.to(self.device)).float().cpu().numpy()
+                logits.append(outputs[:, None] if outputs.ndim == 1 else outputs)
                 labels.append(targets.numpy())
         return np.concatenate(logits), np.concatenate(labels)
 
-    def count_classes(self, samples: Samples) -> int:
+    def count_outputs(self, samples: Samples) -> int:
         """Try the model on a first batch, so that a mismatch stops a node before it joins."""
         batch = next(samples.in_order())
         try:
@@ -77,12 +102,30 @@ class Network:
                 f"The model fails on {batch[0].dtype} inputs of shape {tuple(batch[0].shape)}: "
                 f"{error}. Make the model and the data agree."
             ) from error
-        if logits.ndim != 2 or labels.min() < 0 or labels.max() >= logits.shape[1]:
+        if samples.is_numeric:
+            if logits.shape[1:] != (1,):
+                raise InputError(
+                    f"The model's output has shape {logits.shape}. "
+                    "For regression it must give one number for each sample."
+                )
+        elif logits.ndim != 2 or labels.min() < 0 or labels.max() >= logits.shape[1]:
             raise InputError(
                 f"The model's output has shape {logits.shape}, and the labels run from "
                 f"{labels.min()} to {labels.max()}. It must give one logit for each class."
             )
         return int(logits.shape[1])
+
+
+def _changing_keys(module: torch.nn.Module) -> list[str]:
+    keys: dict[object, str] = {}
+    for key, tensor in module.state_dict(keep_vars=True).items():
+        if isinstance(tensor, torch.nn.Parameter):
+            if tensor.requires_grad:
+                keys.setdefault(id(tensor), key)
+        # A buffer that starts with infinities is a fixed mask, and would fail every screening.
+        elif tensor.isfinite().all():
+            keys[key] = key
+    return list(keys.values())
 
 
 class Yardstick:

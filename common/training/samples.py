@@ -26,21 +26,33 @@ class Images(TensorDataset):
 
 
 class Samples:
-    """Some rows of a map-style data set of (input, class index) pairs."""
+    """Some rows of a map-style data set of (input, label) pairs.
 
-    def __init__(self, dataset: Dataset[Any], rows: Indices | None = None) -> None:
+    Labels leave here as int64 classes, or as float32 amounts if `is_numeric`. Losses and scores
+    tell classification from regression by that type.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        rows: Indices | None = None,
+        is_numeric: bool = False,
+        relabel: torch.Tensor | None = None,
+    ) -> None:
         if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
             raise InputError(
                 f"Data must be a torch Dataset with a length, not {type(dataset).__name__}."
             )
         self._dataset = dataset
+        self.is_numeric = is_numeric
+        self._relabel = relabel
         self._rows = np.arange(len(cast(Sized, dataset))) if rows is None else rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def subset(self, positions: Indices) -> "Samples":
-        return Samples(self._dataset, self._rows[positions])
+        return Samples(self._dataset, self._rows[positions], self.is_numeric, self._relabel)
 
     def batch(self, positions: Indices | slice) -> Batch:
         rows = self._rows[positions]
@@ -49,11 +61,18 @@ class Samples:
         else:
             pair = default_collate([self._dataset[row] for row in rows.tolist()])
         if not isinstance(pair, list | tuple) or list(map(torch.is_tensor, pair)) != [True, True]:
-            raise InputError("Each sample must be a pair: an input tensor and a class index.")
+            raise InputError("Each sample must be a pair: an input tensor and a label.")
         inputs, labels = pair
+        if self.is_numeric:
+            if labels.numel() != len(inputs):
+                raise InputError("For regression, each label must be one number.")
+            return inputs, labels.flatten().float()
         if labels.ndim != 1 or (labels.is_floating_point() and (labels != labels.round()).any()):
-            raise InputError("Each label must be one class index, a whole number from 0.")
-        return inputs, labels.long()
+            raise InputError(
+                "Each label must be one class index, a whole number from 0. "
+                'To predict amounts, set task.objective = "regression".'
+            )
+        return inputs, labels.long() if self._relabel is None else self._relabel[labels]
 
     def in_order(self) -> Iterator[Batch]:
         for start in range(0, len(self), _SCORING_BATCH):

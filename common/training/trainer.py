@@ -1,7 +1,9 @@
 """Local training, on a client's data or a server's root set."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import torch
@@ -11,6 +13,28 @@ from common.training.network import Network, seed_torch, torch_threads
 from common.training.randomness import generator
 from common.training.samples import Batch, BatchFilter, Samples
 from common.training.weights import Weights
+
+
+def _default_loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    if labels.is_floating_point():
+        # Squared error lets one outlier blow up a step that suits cross-entropy.
+        return torch.nn.functional.huber_loss(outputs.flatten(), labels)
+    return torch.nn.functional.cross_entropy(outputs, labels)
+
+
+@contextmanager
+def _held_near_start(model: torch.nn.Module, mu: float | None) -> Iterator[None]:
+    """FedProx (Li et al., MLSys 2020), as gradient hooks, so that a user's own loop has it too."""
+
+    def pull(parameter: torch.Tensor, start: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        return (parameter.detach() - start).mul_(mu or 0).add_(gradient)
+
+    with ExitStack() as hooks:
+        for parameter in model.parameters() if mu else ():
+            if parameter.requires_grad:
+                hook = partial(pull, parameter, parameter.detach().clone())
+                hooks.callback(parameter.register_hook(hook).remove)
+        yield
 
 
 def _default_optimizer(model: torch.nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
@@ -25,7 +49,7 @@ def _default_optimizer(model: torch.nn.Module, settings: TrainSettings) -> torch
 class Recipe:
     """The parts of training that a task file can replace, by a function of the same name."""
 
-    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = torch.nn.functional.cross_entropy
+    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = _default_loss
     optimizer: Callable[[torch.nn.Module, TrainSettings], torch.optim.Optimizer] = (
         _default_optimizer
     )
@@ -56,7 +80,10 @@ class Trainer:
         self.network.load(start)
         self.network.module.train()
         self.network.module.zero_grad()
-        with torch_threads(settings.threads):
+        with (
+            torch_threads(settings.threads),
+            _held_near_start(self.network.module, settings.proximal_mu),
+        ):
             loss = (self.recipe.train or self._descend)(self.network.module, placed, settings)
         return self.network.weights(), None if loss is None else float(loss)
 

@@ -73,6 +73,8 @@ class Defense(Section):
 
     needs_root: ClassVar[bool] = False
     ends_chain: ClassVar[bool] = False
+    needs_dense: ClassVar[bool] = False
+    """The rule works on each coordinate alone, so `top-k` must not leave zeros in the others."""
 
     def least_senders(self) -> int:
         return 1

@@ -43,6 +43,10 @@ class Chain:
     def __str__(self) -> str:
         return " + ".join(name for name, _ in self.stages)
 
+    @property
+    def needs_dense(self) -> bool:
+        return any(stage.needs_dense for _, stage in self.stages)
+
     def unmet_needs(self, senders: int | None, has_root: bool) -> list[str]:
         problems = []
         for name, stage in self.stages:

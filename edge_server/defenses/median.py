@@ -10,6 +10,7 @@ class Median(Defense):
     """
 
     ends_chain = True
+    needs_dense = True
 
     def caveat(self, senders: int) -> str | None:
         return f"of {senders} updates is a plain mean" if senders < 3 else None

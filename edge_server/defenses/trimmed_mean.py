@@ -23,6 +23,7 @@ class TrimmedMean(Defense):
     """
 
     ends_chain = True
+    needs_dense = True
 
     beta: float | None = Field(
         None, ge=0, lt=0.5, description="Share cut from each end; by default 0.2, and at least one"

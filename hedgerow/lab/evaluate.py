@@ -13,8 +13,8 @@ from common.identity.kit import Kit
 from common.protocol.arrays import Unfit, read_like, to_record
 from common.task.tasks import task_of
 from hedgerow.lab.truth import GroundTruth
+from hedgerow.node_configs import NodeConfigs
 from hedgerow.nodes import fix_threads
-from hedgerow.plan import Plan
 
 
 def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:
@@ -26,17 +26,17 @@ def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:
     if configs and not attacks:
         raise InputError("None of these kits names an attack. Give the attackers' kits, or none.")
     federation = Federation.parse(summary["config"] | {"attack": []}, "summary.json: config")
-    cloud = Plan(federation, Topology.of(federation), [], []).nodes[CLOUD]
+    cloud = NodeConfigs(federation, Topology.of(federation), {}).config(CLOUD)
     fix_threads()
     task = task_of(cloud)
     try:
-        read_like(to_record(model), task.network.initial)
+        read_like(to_record(model), task.network.whole(task.network.initial))
     except Unfit as error:
         raise InputError(
             f"The task's model has changed since the run: {error}. Restore it."
         ) from None
     truth = GroundTruth(attacks, {}) if attacks else None
-    scores = score_model(task.network, model, task.data(cloud, "test"), task.class_names, truth)
+    scores = score_model(task.network, model, task.data(cloud, "test"), task.schema, truth)
     if truth is None:
         return summary | scores | {"attack_success": summary["attack_success"]}
     return folder.write_summary(summary | scores | tally_rounds(folder.rounds(), truth))

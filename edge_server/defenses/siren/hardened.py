@@ -5,7 +5,7 @@ from statistics import median_low
 
 import numpy as np
 
-from common.training.comparison import Hits, Scorer, hits, is_worse
+from common.training.comparison import Hits, Scorer, hits, is_worse, losses
 from common.training.weights import Weights
 from edge_server.defenses.base import Round
 from edge_server.defenses.siren.findings import Findings, Mask
@@ -97,20 +97,17 @@ class Examiner:
             return []
         buffers = updates.senders[accepted.argmax()].buffers
 
-        def losses(group: Mask) -> Floats:
+        def losses_of(group: Mask) -> Floats:
             mean = updates.weighted_mean(group.astype(np.float64))
             model = round.layout.apply(round.model, mean, buffers)
-            logits = self.root.logits(model).astype(np.float64)
-            own = np.take_along_axis(logits, self.root.labels[:, None], axis=1)
-            result: Floats = np.logaddexp.reduce(logits - own, axis=1)
-            return result
+            return losses(self.root.logits(model), self.root.labels)
 
         granted = []
         with np.errstate(invalid="ignore"):
-            before = losses(accepted)
+            before = losses_of(accepted)
             for index in doubtful:
                 group = accepted | (np.arange(len(updates)) == index)
-                harm = (after := losses(group)) - before
+                harm = (after := losses_of(group)) - before
                 if harm.mean() <= APPEAL_SIGMAS * harm.std() / np.sqrt(len(harm)):
                     granted.append(index)
                     if unbanned[index]:

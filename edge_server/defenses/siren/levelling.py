@@ -15,8 +15,11 @@ def levelled_hits(logits: NDArray[np.float32], labels: NDArray[Any]) -> Hits:
 
     Training on skewed classes mostly adds a constant to each class's logit. That costs an honest
     model much plain accuracy, though it cancels in the mean. Wrong labels and reversed updates
-    change how samples rank within a class, which no shift repairs.
+    change how samples rank within a class, which no shift repairs. Amounts are not levelled, since
+    shifting them is the plainest attack on regression.
     """
+    if labels.dtype.kind == "f":
+        return hits(logits, labels)
     if not np.isfinite(logits).all():
         return np.zeros(len(labels), bool)
     centred = logits - logits.mean(axis=0, dtype=np.float64)

@@ -1,0 +1,51 @@
+"""Runs of the arena. Finished ones are kept, so a benchmark resumes."""
+
+import argparse
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from results_page import ROOT
+
+from hedgerow.lab.simulate import simulate
+from hedgerow.plan import Plan
+
+ARENA = ROOT / "examples" / "arena.toml"
+
+
+@dataclass(frozen=True)
+class Run:
+    overrides: tuple[str, ...]
+    over_tls: bool = False
+
+    def folder(self, cache: Path) -> Path:
+        return cache / hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+    def execute(self, cache: Path) -> None:
+        folder = self.folder(cache)
+        if (folder / "summary.json").exists():
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        if self.over_tls:
+            sets = [f"--set={override}" for override in self.overrides]
+            command = [sys.executable, "-m", "hedgerow", "up", ARENA, "--out", folder, *sets]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        else:
+            simulate(Plan.load(ARENA, self.overrides), folder, lambda _: None, workers=1)
+        print("done:", *self.overrides, flush=True)
+
+
+def execute_all(runs: Iterable[Run], benchmark: str) -> Path:
+    """Return the folder that holds them."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--cache", type=Path, default=ROOT / "runs" / f"{benchmark}-benchmark")
+    cache, distinct = parser.parse_args().cache, dict.fromkeys(runs)
+    with ProcessPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(Run.execute, distinct, [cache] * len(distinct)))
+    return cache

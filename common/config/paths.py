@@ -1,0 +1,56 @@
+"""The settings that name files, in a federation and in one node's kit."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from common.config.node import NodeConfig
+from common.config.schema import BUILT_IN_DATASETS, Federation
+
+Settings = TypeVar("Settings", bound=Federation | NodeConfig)
+
+_PATH_KEYS = ("file", "weights", "dataset", "data_dir", "data", "test")
+
+
+def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
+    """A copy in which each path is replaced by `move(path)`."""
+    values: dict[str, Any] = settings.model_dump(exclude_unset=True)
+    for table in (values, values.get("task", {}), *values.get("nodes", {}).values()):
+        for key in _PATH_KEYS:
+            if table.get(key) and (key != "dataset" or table[key] not in BUILT_IN_DATASETS):
+                table[key] = move(table[key])
+        _move_code(table, "client_app", move)
+    tiers = (values.get(key) or {} for key in ("edge", "cloud", "serving"))
+    attacks = values.get("attack") or []
+    methods = [method for tier in tiers for method in tier.get("defense", [])]
+    for method in methods + (attacks if isinstance(attacks, list) else [attacks]):
+        _move_code(method, "name", move)
+    return cast(Settings, type(settings).parse(values))
+
+
+def _move_code(table: dict[str, Any], key: str, move: Callable[[str], str]) -> None:
+    file, _, attribute = (table.get(key) or "").rpartition(":")
+    if file.endswith(".py"):
+        table[key] = f"{move(file)}:{attribute}"
+
+
+def paths_in(settings: Federation | NodeConfig) -> list[Path]:
+    found: dict[str, str] = {}
+    with_paths(settings, lambda path: found.setdefault(path, path))
+    return list(map(Path, found))
+
+
+def on_this_machine(config: NodeConfig, task: Path | None, data: Path | None) -> NodeConfig:
+    """A file that is not where it was provisioned is looked for from the current folder."""
+
+    def here(text: str) -> str:
+        path = Path(text)
+        if path.exists() or not config.origin or not path.is_relative_to(config.origin):
+            return text
+        return str(path.relative_to(config.origin).absolute())
+
+    moved = with_paths(config, here)
+    changes: dict[str, object] = {"data": str(data.absolute())} if data else {}
+    if task:
+        changes["task"] = moved.task.model_copy(update={"file": str(task.absolute())})
+    return moved.model_copy(update=changes)

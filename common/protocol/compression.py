@@ -1,0 +1,104 @@
+"""Smaller uploads: an update as 8-bit codes, of all its coordinates or of the largest.
+
+A packed update is one byte string. For `top-k` it starts with the positions that are sent, and if
+asked the signs of the rest. Then come a float32 scale for each block of sent values, and an int8
+code for each of them.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.config.schema import share_of
+from common.protocol import records
+from common.protocol.arrays import Unfit
+from common.training.weights import Vector
+
+_BLOCK = 1024
+_LARGEST_CODE = 127
+
+
+@dataclass(frozen=True)
+class Codec:
+    top_share: float | None
+    """None sends every coordinate."""
+    has_signs: bool = False
+    """The other coordinates go as one bit each. A median of mostly zeros would stay zero."""
+
+    @classmethod
+    def among(cls, config: Mapping[str, object]) -> "Codec | None":
+        """The codec that a request asks for."""
+        if records.EXACT_KEYS not in config:
+            return None
+        train = records.train_settings(config)
+        share = train.top_k if train.compression == "top-k" else None
+        return cls(share, config.get(records.NEEDS_DENSE) is True)
+
+    def compress(self, update: Vector) -> bytes:
+        if self.top_share is None:
+            return _quantise(update)
+        count, lengths = share_of(self.top_share, len(update)), np.abs(update)
+        # NaN sorts last, so a broken update is sent as such and refused by the parent's screening.
+        is_chosen = np.zeros(len(update), bool)
+        is_chosen[np.argpartition(lengths, -count)[-count:]] = True
+        as_list = _lists_positions(count, len(update))
+        parts = [np.flatnonzero(is_chosen).astype("<u4") if as_list else np.packbits(is_chosen)]
+        if self.has_signs:
+            rest = np.pad(np.where(is_chosen, 0, lengths), (0, -len(update) % _BLOCK))
+            parts += [rest.reshape(-1, _BLOCK).mean(axis=1).astype("<f4"), np.packbits(update > 0)]
+        return b"".join([*(part.tobytes() for part in parts), _quantise(update[is_chosen])])
+
+    def expand(self, packed: bytes, out: Vector) -> Vector:
+        """Write the update into `out`. Its size follows from the model's, never from the sender."""
+        size = len(out)
+        if self.top_share is None:
+            out[:] = _restore(packed, size)
+            return out
+        count, bitmap_bytes = share_of(self.top_share, size), math.ceil(size / 8)
+        as_list, blocks = _lists_positions(count, size), math.ceil(size / _BLOCK)
+        start = 4 * count if as_list else bitmap_bytes
+        values = _restore(packed[start + self.has_signs * (4 * blocks + bitmap_bytes) :], count)
+        chosen: NDArray[np.integer] = (
+            np.frombuffer(packed, "<u4", count)
+            if as_list
+            else np.flatnonzero(_bits(packed, 0, size))
+        )
+        if len(chosen) != count or chosen.max() >= size:
+            raise Unfit("malformed", "the positions of the packed update do not fit the model")
+        out[:] = 0
+        if self.has_signs:
+            lengths = np.frombuffer(packed, "<f4", blocks, start).repeat(_BLOCK)[:size]
+            out[:] = np.where(_bits(packed, start + 4 * blocks, size), lengths, -lengths)
+        out[chosen] = values
+        return out
+
+
+def _bits(packed: bytes, start: int, count: int) -> NDArray[np.uint8]:
+    return np.unpackbits(np.frombuffer(packed, np.uint8, offset=start), count=count)
+
+
+def _lists_positions(count: int, size: int) -> bool:
+    """Whether a list of positions is shorter than a bit for each coordinate."""
+    return 32 * count < size
+
+
+def _quantise(values: Vector) -> bytes:
+    blocks = np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
+    scales = np.abs(blocks).max(axis=1, keepdims=True) / _LARGEST_CODE
+    with np.errstate(invalid="ignore", divide="ignore"):
+        codes = np.nan_to_num(np.rint(blocks / scales), copy=False)
+    codes = codes.clip(-_LARGEST_CODE, _LARGEST_CODE).astype(np.int8).ravel()[: len(values)]
+    return b"".join([scales.astype("<f4").tobytes(), codes.tobytes()])
+
+
+def _restore(packed: bytes, count: int) -> Vector:
+    blocks = math.ceil(count / _BLOCK)
+    if len(packed) != 4 * blocks + count:
+        raise Unfit("malformed", "the size of the packed update does not fit the model")
+    scales = np.frombuffer(packed, "<f4", blocks).repeat(_BLOCK)[:count]
+    with np.errstate(over="ignore", invalid="ignore"):
+        values: Vector = scales * np.frombuffer(packed, np.int8, offset=4 * blocks)
+    return values

@@ -1,0 +1,46 @@
+"""Compressing a child's reply on its way out, whichever app made it."""
+
+from contextlib import suppress
+
+import numpy as np
+from flwr.app import ConfigRecord, Context, Message
+
+from common.protocol import records
+from common.protocol.arrays import Unfit, read_like, to_record
+from common.protocol.compression import Codec
+from common.protocol.responder import App
+from common.state.store import State
+from common.training.weights import Layout
+
+
+def packing(app: App, memory: State) -> App:
+    """`memory` keeps what `top-k` has left out so far, which joins the next update."""
+
+    def packed(request: Message, context: Context) -> Message:
+        config = request.content.config_records.get(records.CONFIG) or ConfigRecord()
+        codec, buffers = Codec.among(dict(config)), config.get(records.EXACT_KEYS)
+        if request.metadata.message_type != "train" or not codec or not isinstance(buffers, list):
+            return app(request, context)
+        # Read first, since a stock app may change the request's records.
+        sent = {k: v.numpy() for k, v in request.content.array_records[records.ARRAYS].items()}
+        layout = Layout(sent, list(map(str, buffers)))
+        reply = app(request, context)
+        found = list(reply.content.array_records.items()) if reply.has_content() else []
+        # Anything else goes up as it is, for the parent's screening to name the fault.
+        with suppress(Unfit):
+            if len(found) == 1:
+                [(name, record)] = found
+                model = read_like(record, sent)
+                update = layout.difference(model, sent)
+                has_feedback = codec.top_share and np.isfinite(update).all()
+                if has_feedback:
+                    update += memory.get("unsent", 0)
+                data = codec.compress(update)
+                if has_feedback:
+                    memory["unsent"] = update - codec.expand(data, np.empty_like(update))
+                reply.content[name] = to_record({key: model[key] for key in layout.buffers})
+                status = ConfigRecord({**records.status_of(reply), records.PACKED: data})  # type: ignore[dict-item]
+                reply.content[records.STATUS] = status
+        return reply
+
+    return packed

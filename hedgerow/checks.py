@@ -1,0 +1,100 @@
+"""What is wrong with a federation as a whole, found without reading any data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from client.attacks.catalog import build_attack
+from common.config.errors import InputError
+from common.config.schema import CLOUD, Federation, share_of, split_address
+from common.config.topology import Topology
+from common.identity.certificates import is_loopback
+from edge_server.chains import build_chain
+
+
+@dataclass(frozen=True)
+class Checks:
+    federation: Federation
+    topology: Topology
+    coalitions: list[list[str]]
+    warnings: list[str] = field(default_factory=list)
+
+    def problems(self) -> list[str]:
+        found = [*self._tiers(), *self._task(), *self._nodes(), *self._attacks()]
+        return list(dict.fromkeys(found))
+
+    def _tiers(self) -> Iterable[str]:
+        task, edge, cloud = self.federation.task, self.federation.edge, self.federation.cloud
+        for section, servers in (("cloud", [CLOUD]), ("edge", self.topology.edges)):
+            tier = cloud if section == "cloud" else edge
+            try:
+                chain = build_chain(tier.defense, f"{section}.defense")
+            except InputError as error:
+                yield from error.args
+                continue
+            if not servers:
+                if "defense" in tier.model_fields_set:
+                    self.warnings.append(
+                        "edge.defense is unused: with no edges, cloud.defense applies."
+                    )
+                continue
+            smallest = min(servers, key=lambda server: len(self.topology.children[server]))
+            asked = share_of(tier.sample, len(self.topology.children[smallest]))
+            has_root = bool(task.file) or all(
+                self.federation.node(server).data
+                or (self.federation.dataset and task.root_size != 0)
+                for server in servers
+            )
+            for need in chain.unmet_needs(asked, has_root):
+                yield f"{section}.defense: at {smallest}, {need}. Supply that, or change the rule."
+            self.warnings.extend(f"at {smallest}, {caveat}." for caveat in chain.caveats(asked))
+        needed = edge.local_rounds * (edge.deadline_s or 0)
+        if self.topology.edges and cloud.deadline_s and cloud.deadline_s <= needed:
+            yield (
+                f"cloud.deadline_s: an edge may take {needed:g} s for its local rounds, so "
+                f"{cloud.deadline_s:g} s is too short. Raise it, or lower edge.deadline_s."
+            )
+
+    def _task(self) -> Iterable[str]:
+        federation, task = self.federation, self.federation.task
+        if task.file and not Path(task.file).is_file():
+            yield f"task.file: there is no file {task.file}. Correct the path."
+        if task.file and "model" in task.model_fields_set:
+            self.warnings.append("task.file is used in place of task.model.")
+        if task.classes and task.objective == "regression":
+            yield "task.classes: regression has no classes. Remove the key, or task.objective."
+        if not federation.dataset and not task.file:
+            for name in self.topology.clients:
+                has_app = federation.node(name).client_app or task.client_app
+                if not federation.data_of(name, "client") and not has_app:
+                    yield f"{name} has no data. Set nodes.{name}.data, task.data or task.dataset."
+                    return
+
+    def _nodes(self) -> Iterable[str]:
+        for name, node in self.federation.nodes.items():
+            is_client = self.topology.role(name) == "client"
+            if is_client and (node.address or node.bind):
+                yield f"nodes.{name}: a client only dials out. Remove address and bind."
+            if not is_client and node.client_app:
+                yield f"nodes.{name}.client_app: {name} is a server. Remove the key."
+            host, port = split_address(node.address or "localhost:1")
+            if port == 0:
+                yield f"nodes.{name}.address: children cannot dial port 0. Name a port."
+            if host in ("0.0.0.0", "::"):
+                yield (
+                    f"nodes.{name}.address: children cannot dial {host}. "
+                    "Put that in bind, and this server's host name or IP address here."
+                )
+            if node.bind and not node.address and not is_loopback(split_address(node.bind)[0]):
+                self.warnings.append(
+                    f"nodes.{name} has a bind but no address, so its children dial loopback."
+                )
+
+    def _attacks(self) -> Iterable[str]:
+        for index, block in enumerate(self.federation.attack):
+            try:
+                build_attack(block.spec(), f"attack.{index}")
+            except InputError as error:
+                yield from error.args
+            if block.fraction and not self.coalitions[index]:
+                self.warnings.append(f"attack.{index}.fraction rounds to no client at all.")
