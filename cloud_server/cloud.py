@@ -4,15 +4,15 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from cloud_server.evaluation import Truth, score_model, tally_rounds
 from cloud_server.relay import read_report
 from cloud_server.run_folder import RunFolder
 from common.config.errors import InputError
-from common.config.node import NodeConfig
+from common.config.node import Child, NodeConfig
 from common.link.grid import ChildGrid
-from common.protocol.arrays import Unfit, read_like, to_record
 from common.state.store import State, Store
 from common.task.tasks import task_of
 from common.training.network import torch_threads
@@ -40,37 +40,50 @@ class Cloud:
         self._truth = truth
         self._task = task_of(config)
         self._test = self._task.data(config, "test")
-        self.state: State = {"run": new_run_id(), "round": 0, "model": tier.network.initial}
-        try:
-            if store and (stored := store.load()):
-                read_like(to_record(stored["model"]), tier.network.initial)
-                self.state = stored
-        except Unfit as error:
+        self.state: State = (store and store.load()) or {
+            "run": new_run_id(),
+            "round": 0,
+            "model": tier.network.initial,
+            "task": self._task.signature,
+        }
+        if self.state["task"] != self._task.signature:
             raise InputError(
-                f"The stored run trains another model: {error}. Name another --state folder."
-            ) from None
+                "The stored run trains another model, or has other classes or columns. "
+                "Restore the task, or name another --state folder."
+            )
         self.rounds = tier.strategy.last_round = self._plan.rounds
+        tier.stand_on(self.state)
+
+    def claim_folder(self, out: Path | None) -> RunFolder:
+        # The run's id is stored first, or after a crash the folder would be another run's.
+        self._commit()
+        earlier = self.state.get("folder")
+        folder = RunFolder.claim(out or (Path(earlier) if earlier else None), self.state["run"])
+        self.state["folder"] = str(folder.path.absolute())
+        self._commit()
+        return folder
+
+    def _commit(self, *records: Record) -> None:
+        if self._store:
+            with self._tier.metrics.phase("commit"):
+                self._store.commit(self.state, self.state["run"], records)
 
     def run(
         self, grid: ChildGrid, folder: RunFolder, on_round: Callable[[Record], None]
     ) -> dict[str, Any]:
         """Run or resume, and return the summary."""
-        run = self.state["run"]
-        self.state["folder"] = str(folder.path.absolute())
-        records = []
-        if self._store:
-            self._store.commit(self.state, run)
-            records = list(self._store.journal(run))
-        if records:
-            log.info("resuming after round %d of %d", len(records), self._plan.rounds)
-        folder.restart_rounds(records)
+        run, done = self.state["run"], self.state["round"]
+        if done:
+            log.info("resuming after round %d of %d", done, self._plan.rounds)
+        folder.restart_rounds(done, self._store.rounds(run) if self._store else ())
         grid.join_run(run)
+        due = time.monotonic()
         scores = None
         for number in range(self.state["round"] + 1, self._plan.rounds + 1):
+            grid.pause(due - time.monotonic())
+            due = time.monotonic() + self._plan.interval_s
             record, scores = self._run_round(grid, number)
-            if self._store:
-                with self._tier.metrics.phase("commit"):
-                    self._store.commit(self.state, run, [record])
+            self._commit(record)
             self._tier.metrics.rounds.inc()
             folder.append_round(record)
             on_round(record)
@@ -94,9 +107,10 @@ class Cloud:
         result, replies = self._tier.run_round(grid, self.state["model"], step, self.state)
         self.state |= {"round": number, "model": result.model or self.state["model"]}
         by_edge = {grid.names[reply.metadata.src_node_id]: reply for reply in replies}
-        children = self._tier.serving.children
+        children = self._tier.roster.children
         reports = {
-            edge: read_report(edge, children[edge], by_edge[edge]) for edge in sorted(by_edge)
+            edge: read_report(edge, children.get(edge) or Child(), by_edge[edge])
+            for edge in sorted(by_edge)
         }
         own_bytes = grid.bytes_received - received
         relayed_bytes = sum(report.uplink_bytes for report in reports.values())

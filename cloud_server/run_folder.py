@@ -2,19 +2,20 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
-from common.config.errors import InputError
+from common.config.errors import InputError, RunError
 from common.state.files import write_atomically
-from common.training.weights import Weights
+from common.training.weights import Weights, to_safetensors
 
 FORMAT_VERSION = 1
 
@@ -47,7 +48,10 @@ class RunFolder:
     def _take(self, run: int) -> bool:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if any(self.path.iterdir()):
+            # A crash can come between making the marker and filling it.
+            if self._marker.is_file() and not self._marker.stat().st_size:
+                self._marker.unlink()
+            if any(path.name != "lost+found" for path in self.path.iterdir()):
                 return self._marker.is_file() and self._marker.read_bytes() == b"%d\n" % run
         except OSError as error:
             raise InputError(
@@ -57,8 +61,12 @@ class RunFolder:
             # Of two runs that both found the folder empty, only one can create this.
             with self._marker.open("xb") as marker:
                 marker.write(b"%d\n" % run)
+                marker.flush()
+                os.fsync(marker.fileno())
         except FileExistsError:
             return False
+        except OSError as error:
+            raise self._unwritable(error) from None
         return True
 
     def release_if_unused(self) -> None:
@@ -70,23 +78,46 @@ class RunFolder:
             if not any(self.path.iterdir()):
                 self.path.rmdir()
 
-    def restart_rounds(self, records: Iterable[dict[str, Any]]) -> None:
-        write_atomically(self._rounds, "".join(map(_line, records)).encode())
+    def _unwritable(self, error: OSError) -> RunError:
+        return RunError(
+            f"Cannot write to {self.path}: {error.strerror}. "
+            "Mend that and start again; a cloud resumes from its last round."
+        )
+
+    def _write(self, path: Path, data: bytes) -> None:
+        try:
+            write_atomically(path, data)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def restart_rounds(self, committed: int, journal: Iterable[dict[str, Any]]) -> None:
+        """Keep the lines of committed rounds, and take any that a crash lost from the journal."""
+        lines: dict[int, bytes] = {}
+        for line in self._rounds.read_bytes().splitlines() if self._rounds.exists() else ():
+            with suppress(ValueError, KeyError, TypeError):
+                if (number := json.loads(line)["round"]) <= committed:
+                    lines[number] = line + b"\n"
+        for record in journal if len(lines) < committed else ():
+            lines.setdefault(record["round"], _line(record).encode())
+        self._write(self._rounds, b"".join(lines[number] for number in sorted(lines)))
 
     def append_round(self, record: dict[str, Any]) -> None:
-        with self._rounds.open("a") as file:
-            file.write(_line(record))
+        try:
+            with self._rounds.open("a") as file:
+                file.write(_line(record))
+        except OSError as error:
+            raise self._unwritable(error) from None
 
     def publish(self, model: Weights, summary: dict[str, Any]) -> dict[str, Any]:
-        data = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in model.items()})
+        data = to_safetensors(model)
         digest = hashlib.sha256(data).hexdigest()
-        write_atomically(self._model, data)
+        self._write(self._model, data)
         return self.write_summary(
             {"format_version": FORMAT_VERSION, "model_sha256": digest, **summary}
         )
 
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
-        write_atomically(self._summary, f"{json.dumps(summary, indent=2)}\n".encode())
+        self._write(self._summary, f"{json.dumps(summary, indent=2)}\n".encode())
         return summary
 
     def rounds(self) -> Iterator[dict[str, Any]]:

@@ -4,8 +4,9 @@ import time
 
 from common.link.grid import ChildGrid
 from common.protocol.participant import Assignment, Contribution, Participant
-from common.protocol.responder import NoAnswer
-from common.protocol.verdict import EdgeReport, Verdict
+from common.protocol.responder import TURN, NoAnswer
+from common.protocol.verdict import MOST_NOTES, EdgeReport, Verdict
+from common.state.store import State
 from common.training.alarm import AlarmRule
 from common.training.comparison import Scorer
 from common.training.weights import Weights
@@ -29,25 +30,40 @@ class Edge(Participant):
         self.grid.join_run(assignment.run)
         give_up_at = time.monotonic() + _SHARE_OF_DEADLINE * assignment.seconds_left
         local_rounds = self.tier.serving.local_rounds
-        received = self.grid.bytes_received
-        model, metrics = None, {}
-        verdicts: list[Verdict] = []
-        notes: list[str] = []
-        for local in range(1, local_rounds + 1):
+        # Clients remember only their last reply, so a local round that has closed is never redone.
+        done = self.memory[TURN].setdefault(
+            "done",
+            {"rounds": 0, "model": None, "metrics": {}, "verdicts": [], "notes": [], "bytes": 0},
+        )
+        notes = []
+        for local in range(done["rounds"] + 1, local_rounds + 1):
             number = (assignment.round - 1) * local_rounds + local
             step = Step(number, assignment.global_round, assignment.train, give_up_at)
             try:
-                result, _ = self.tier.run_round(self.grid, model or start, step, self.memory)
+                self._local_round(step, local, done["model"] or start, done)
             except BelowQuorum:
                 if local == 1:
                     raise NoAnswer from None
                 notes.append(f"below quorum from local round {local}")
                 break
-            if result.model is not None and result.accepted:
-                model, metrics = result.model, pool_metrics(result.accepted)
-            verdicts += [v.model_copy(update={"local_round": local}) for v in result.verdicts]
-            notes += result.notes
-        uplink_bytes = self.grid.bytes_received - received
-        report = EdgeReport(verdicts=verdicts, uplink_bytes=uplink_bytes, notes=notes)
-        self.journal.append({"round": assignment.global_round, **report.model_dump()})
-        return Contribution(model, metrics, report)
+            if local < local_rounds:
+                self.commit()
+        report = EdgeReport(
+            verdicts=[Verdict(**verdict) for verdict in done["verdicts"]],
+            uplink_bytes=done["bytes"],
+            notes=[*done["notes"], *notes][:MOST_NOTES],
+        )
+        return Contribution(done["model"], done["metrics"], report)
+
+    def _local_round(self, step: Step, local: int, model: Weights, done: State) -> None:
+        received = self.grid.bytes_received
+        result, _ = self.tier.run_round(self.grid, model, step, self.memory)
+        if result.model is not None and result.accepted:
+            done |= {"model": result.model, "metrics": pool_metrics(result.accepted)}
+        verdicts = [verdict.model_dump() | {"local_round": local} for verdict in result.verdicts]
+        done["rounds"] = local
+        done["bytes"] += self.grid.bytes_received - received
+        done["verdicts"] += verdicts
+        done["notes"] += result.notes
+        notes = [f"{self.tier.roster.name}: {note}" for note in result.notes]
+        self.journal.append({"round": step.global_round, "verdicts": verdicts, "notes": notes})

@@ -19,7 +19,7 @@ from common.training.weights import Layout, Vector, Weights
 from edge_server.defenses.updates import Sender
 
 REASONS = (
-    *("timeout", "error", "malformed", "too-large", "round", "no-update"),
+    *("timeout", "error", "malformed", "too-large", "round", "no-update", "revoked"),
     *("keys", "shape", "dtype", "non-finite", "sample-count", "metrics"),
 )
 MAX_METRICS = 64
@@ -27,7 +27,7 @@ MAX_KEY_LENGTH = 100
 MAX_SAMPLES = 2**53
 BELIEVABLE_RATIO = 5
 
-_LINK_FAILURES = {wire.MALFORMED: "malformed", wire.TOO_LARGE: "too-large"}
+_LINK_FAILURES = {wire.MALFORMED: "malformed", wire.TOO_LARGE: "too-large", wire.REVOKED: "revoked"}
 
 
 def screen(

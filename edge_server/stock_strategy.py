@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 from pydantic import PrivateAttr
 
@@ -15,11 +15,14 @@ from common.link.grid import ChildGrid, Request
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import to_record
+from common.state.checkpoint import encode
 from common.training.randomness import seed_globals
 from common.training.weights import Weights
 from edge_server.defenses.base import Briefing, Decision, Defense, Round
 from edge_server.defenses.fedavg import by_sample_count
 from edge_server.defenses.updates import Updates
+
+_RECORD = "$record"
 
 
 class _Roster(ChildGrid):
@@ -40,6 +43,7 @@ class StockStrategy(Defense):
 
     _strategy: Strategy = PrivateAttr()
     _requests: dict[str, Message] = PrivateAttr(default_factory=dict)
+    _first: dict[str, Any] = PrivateAttr()
 
     @classmethod
     def around(cls, found: Any, spec: MethodSpec) -> "StockStrategy":
@@ -55,17 +59,50 @@ class StockStrategy(Defense):
             )
         stage = cls()
         stage._strategy = strategy
+        stage._first = copy.deepcopy(stage._attributes())
         return stage
+
+    def _layers(self) -> list[Any]:
+        """The strategy, and those that it wraps."""
+        layers: list[Any] = [self._strategy]
+        while isinstance(getattr(layers[-1], "strategy", None), Strategy):
+            layers.append(layers[-1].strategy)
+        return layers
+
+    def _attributes(self) -> dict[str, Any]:
+        """Those that can be stored, such as momentum."""
+        found = {}
+        for depth, layer in enumerate(self._layers()):
+            for key, value in vars(layer).items():
+                if isinstance(value, ArrayRecord):
+                    value = {_RECORD: {name: array.numpy() for name, array in value.items()}}
+                if _is_storable(value):
+                    found[f"{depth}.{key}"] = value
+        return found
+
+    def _restore(self, stored: dict[str, Any]) -> None:
+        layers = self._layers()
+        for place, value in copy.deepcopy(self._first | stored).items():
+            depth, _, key = place.partition(".")
+            is_record = isinstance(value, dict) and _RECORD in value
+            setattr(layers[int(depth)], key, to_record(value[_RECORD]) if is_record else value)
+
+    def _keep(self, state: dict[str, Any]) -> None:
+        """Only what has changed, so that new options in the federation file still apply."""
+        state["attributes"] = {
+            place: value
+            for place, value in self._attributes().items()
+            if place not in self._first or encode({"": value}) != encode({"": self._first[place]})
+        }
 
     def least_senders(self) -> int:
         # Below these, Flower's strategies wait without end.
-        inner = self._strategy
-        while isinstance(getattr(inner, "strategy", None), Strategy):
-            inner = inner.strategy  # type: ignore[attr-defined]
+        inner = self._layers()[-1]
         return max(getattr(inner, key, 1) for key in ("min_train_nodes", "min_available_nodes"))
 
     def brief(self, children: Sequence[str], round: Round) -> Briefing:
         self._requests.clear()
+        self._restore(round.state.get("attributes", {}))
         if len(children) < self.least_senders():
             return super().brief(children, round)
         roster = _Roster(children, NodeMetrics())
@@ -103,7 +140,18 @@ class StockStrategy(Defense):
         except Exception as error:
             note = printable(f"{type(self._strategy).__name__} failed: {error}")
             return Decision(np.zeros(len(updates)), "strategy-failed", note=note)
+        self._keep(round.state)
         return by_sample_count(updates, aggregate)
+
+
+def _is_storable(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_storable(item) for key, item in value.items())
+    if isinstance(value, list):
+        return all(map(_is_storable, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biuf"
+    return value is None or isinstance(value, int | float | str | np.floating | np.integer)
 
 
 def _parameters(model: Weights, round: Round) -> Weights:

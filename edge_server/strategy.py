@@ -74,7 +74,7 @@ class DefendedStrategy(Strategy):
         self.last_round: int | None = None
         self.ask_timeout: float = 3600
         self.result = RoundResult(None, [], [], [])
-        self._names = {node_id(name): name for name in server.children}
+        self._names: dict[int, str] = {}
         self.sampled: list[str] = []
         self._asked: list[str] = []
 
@@ -83,7 +83,7 @@ class DefendedStrategy(Strategy):
 
     @property
     def banned(self) -> set[str]:
-        return self.chain.banned(self._round)
+        return self.chain.banned(self.state)
 
     def name_of(self, node: int) -> str:
         return self._names.get(node) or str(node)
@@ -93,6 +93,7 @@ class DefendedStrategy(Strategy):
     ) -> list[Message]:
         model = {key: array.numpy() for key, array in arrays.items()}
         self._grid = grid
+        self._names = {node_id(name): name for name in self.server.children}
         self._round = Round(
             number=server_round,
             model=model,
@@ -201,7 +202,7 @@ class DefendedStrategy(Strategy):
         for name in self._asked:
             try:
                 if name not in replies:
-                    raise Unfit("timeout", "no reply came before the deadline")
+                    raise Unfit("timeout", "no reply came before the round closed")
                 row = matrix[len(senders)]
                 senders.append(screen(name, replies[name], self._group, model, layout, row, codec))
             except Unfit as error:

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from flwr.app import ConfigRecord, Message
 
@@ -11,7 +11,8 @@ from common.config.errors import InputError
 from common.config.node import NodeConfig
 from common.config.schema import TrainSettings, share_of
 from common.link.grid import ChildGrid
-from common.link.wire import body_limit
+from common.link.roster import Roster
+from common.link.wire import Limits
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import to_record
@@ -26,6 +27,7 @@ from edge_server.strategy import DefendedStrategy, RoundResult, Server
 log = logging.getLogger("hedgerow.round")
 
 _VERDICT_BYTES = 2048
+_OVERHEAD = 1.05
 
 
 class BelowQuorum(Exception):
@@ -43,13 +45,37 @@ class Step:
     """On the monotonic clock."""
 
 
+@dataclass(frozen=True)
+class Standing:
+    """How the children stood after the last round. Other threads read it."""
+
+    round: int = 0
+    time: float = field(default_factory=time.time)
+    verdicts: dict[str, State] = field(default_factory=dict)
+    """Each child's latest, with its global round."""
+    penalties: dict[str, float] = field(default_factory=dict)
+    banned: frozenset[str] = frozenset()
+    pardons: dict[str, int] = field(default_factory=dict)
+
+
 class Tier:
-    def __init__(self, config: NodeConfig, secret: bytes, metrics: NodeMetrics) -> None:
+    def __init__(
+        self, config: NodeConfig, secret: bytes, metrics: NodeMetrics, roster: Roster | None = None
+    ) -> None:
         assert config.serving
         self.serving = serving = config.serving
+        self.roster = roster or Roster(config)
+        self.standing = Standing()
+        self.is_below_quorum = False
         self.metrics = metrics
         self.task = task = task_of(config)
         self.network = task.network
+        if (size := byte_size(self.network.initial) / 2**20) * _OVERHEAD > serving.max_message_mb:
+            raise InputError(
+                f"{config.name}: the model has {size:.4g} MiB, and {config.role}.max_message_mb "
+                f"is {serving.max_message_mb:g}, which must exceed that by 5%. "
+                "Raise the limit, or freeze layers."
+            )
         self.root_samples = task.data(config, "root")
         self.root = Yardstick(self.network, self.root_samples) if self.root_samples else None
         chain = build_chain(serving.defense, f"{config.role}.defense")
@@ -72,14 +98,27 @@ class Tier:
         )
         self.strategy = DefendedStrategy(chain, server)
         self.strategy.ask_timeout = serving.deadline_s
-        self._asked = share_of(serving.sample, len(serving.children))
         self._has_gathered = False
         for reason in REASONS:
             metrics.rejections.labels(reason)
-        for metric in (metrics.alarms, metrics.bans, metrics.rollbacks):
+        for metric in (metrics.alarms, metrics.bans, metrics.rollbacks, metrics.verdicts):
             metric.inc(0)
-        for gauge in (metrics.banned, metrics.connected, metrics.below_quorum):
-            gauge.set(0)
+        metrics.connected.set(0)
+        metrics.banned.set_function(lambda: len(self.standing.banned))
+        metrics.below_quorum.set_function(lambda: self.is_below_quorum)
+
+    def stand_on(self, state: State) -> None:
+        """Show `state`, which was just loaded or changed."""
+        defense, chain = state.setdefault("defense", {}), self.strategy.chain
+        self.strategy.state = defense
+        self.standing = Standing(
+            round=state.get("judged", 0),
+            verdicts=dict(state.get("verdicts", {})),
+            penalties=chain.penalties(defense),
+            banned=frozenset(chain.banned(defense)),
+            pardons=dict(state.get("pardons", {})),
+        )
+        self.roster.round = self.standing.round
 
     def run_round(
         self, grid: ChildGrid, model: Weights, step: Step, state: State
@@ -94,31 +133,45 @@ class Tier:
             config[records.NEEDS_DENSE] = self.strategy.chain.needs_dense
         while True:
             if self._gather(grid, step):
+                self._follow_roster(state)
                 requests = self.strategy.configure_train(step.number, arrays, config, grid)
-                if len(self.strategy.sampled) < self._quorum:
+                if len(self.strategy.sampled) < self.quorum:
                     continue  # A child left just now.
                 # A defense may ask fewer than were sampled; the quorum then shrinks with them.
-                quorum = min(self._quorum, len(requests))
+                quorum = min(self.quorum, len(requests))
                 with self.metrics.phase("exchange"):
-                    replies = grid.send_and_receive(requests, timeout=self._timeout(step))
+                    replies = grid.send_and_receive(
+                        requests, timeout=self._timeout(step), quorum=quorum
+                    )
                 if len(replies) >= quorum:
                     break
                 self._complain(f"{len(replies)} of {len(requests)} replied")
-        self.metrics.below_quorum.set(0)
+        self.is_below_quorum = False
+        before = self.strategy.banned
         result = self.strategy.judge(replies)
-        self._account(step, result, state)
+        self._account(step, result, state, before)
         return result, replies
 
-    @property
-    def reply_limit(self) -> int:
-        """The most bytes in a reply: the model, and from an edge its verdicts too."""
-        clients = max(len(child.clients) for child in self.serving.children.values())
-        report_bytes = clients * self.serving.local_rounds * _VERDICT_BYTES
-        return body_limit(byte_size(self.network.initial)) + report_bytes
+    def _follow_roster(self, state: State) -> None:
+        self.strategy.server = replace(self.strategy.server, children=self.roster.children)
+        pardons = self.roster.pardons
+        for child, count in pardons.items():
+            if count > state.get("pardons", {}).get(child, 0):
+                self.strategy.chain.pardon(child, self.strategy.state)
+        state["pardons"] = pardons
 
     @property
-    def _quorum(self) -> int:
-        return share_of(self.serving.quorum, self._asked)
+    def limits(self) -> Limits:
+        """On a reply: the model, and from an edge its verdicts too."""
+        clients = max((len(child.clients) for child in self.roster.children.values()), default=0)
+        report_bytes = clients * self.serving.local_rounds * _VERDICT_BYTES
+        most = int(self.serving.max_message_mb * 2**20)
+        return Limits.for_model(self.network.initial, report_bytes, most)
+
+    @property
+    def quorum(self) -> int:
+        asked = share_of(self.serving.sample, len(self.roster.children))
+        return share_of(self.serving.quorum, asked)
 
     def _timeout(self, step: Step) -> float:
         if (left := step.give_up_at - time.monotonic()) <= 0:
@@ -130,23 +183,34 @@ class Tier:
             # At start-up everyone gets one deadline to join, so that round 1 is no race.
             if not self._has_gathered:
                 patience = min(self._timeout(step), (step.give_up_at - time.monotonic()) / 2)
-                log.info("waiting up to %.0f s for all children to join", patience)
-                grid.wait_for_children(len(self.serving.children), patience)
+                until = time.monotonic() + patience
+                log.info(
+                    "waiting up to %.0f s for all children; the quorum is %d", patience, self.quorum
+                )
+                self.is_below_quorum = len(grid.connected()) < self.quorum
+                grid.wait_for_children(lambda: self.quorum, patience)
+                self.is_below_quorum = False
+                grid.wait_for_children(lambda: len(self.roster.children), until - time.monotonic())
                 self._has_gathered = True
-            if (present := len(grid.connected())) >= self._quorum:
+            if (present := len(grid.connected())) >= self.quorum:
                 return True
-            self._complain(f"{present} of {len(self.serving.children)} are connected")
-            return grid.wait_for_children(self._quorum, self._timeout(step))
+            self._complain(f"{present} of {len(self.roster.children)} are connected")
+            return grid.wait_for_children(lambda: self.quorum, self._timeout(step))
 
     def _complain(self, cause: str) -> None:
-        self.metrics.below_quorum.set(1)
-        log.warning("below the quorum of %d: %s; waiting", self._quorum, cause)
+        self.is_below_quorum = True
+        log.warning("below the quorum of %d: %s; waiting", self.quorum, cause)
 
-    def _account(self, step: Step, result: RoundResult, state: State) -> None:
-        before, banned = set(state.get("banned", [])), self.strategy.banned
-        state["banned"] = sorted(banned)
+    def _account(self, step: Step, result: RoundResult, state: State, before: set[str]) -> None:
+        state["judged"] = step.global_round
+        state.setdefault("verdicts", {}).update(
+            (v.node, {"round": step.global_round, "verdict": v.model_dump(exclude_defaults=True)})
+            for v in result.verdicts
+        )
+        self.stand_on(state)
+        banned = self.standing.banned
         self.metrics.bans.inc(len(banned - before))
-        self.metrics.banned.set(len(banned))
+        self.metrics.verdicts.inc(len(result.verdicts))
         for verdict in result.verdicts:
             self.metrics.alarms.inc(verdict.alarm)
             if not verdict.accepted:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from client.attacks.attacker import Attacker
 from client.device import Device
 from common.config.node import NodeConfig
-from hedgerow.nodes import Member
+from hedgerow.node.member import Member
 
 
 def _accomplices(config: NodeConfig, coalition: Sequence[NodeConfig]) -> list[str]:

@@ -157,6 +157,8 @@ class NodeConfigs:
             sample=tier.sample,
             local_rounds=self.federation.edge.local_rounds,
             optimizer=tier.optimizer,
+            max_message_mb=tier.max_message_mb,
+            audit_mb=tier.audit_mb,
         )
 
     def _default_deadline(self, server: str) -> float:

@@ -1,5 +1,6 @@
 """What a user sees of a run: a line for each round, and a closing summary."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
+
+log = logging.getLogger("hedgerow.cloud")
 
 _MOST_NAMES = 12
 
@@ -90,9 +93,22 @@ class Display:
             for hop, size in summary["uplink_bytes"].items()
         )
         rows["Model"] = f"{folder / 'model.safetensors'} (sha256 {summary['model_sha256'][:12]})"
+        self.__exit__()
         self._console.print()
         for label, value in rows.items():
             self._console.print(Text.assemble((f"{label:<17}", "bold"), value))
+
+
+class JsonDisplay(Display):
+    """For JSON logs: the same facts, as fields of a log line."""
+
+    def round(self, record: Mapping[str, Any]) -> None:
+        facts = {key: value for key, value in record.items() if key != "verdicts"}
+        log.info("finished round %d", record["round"], extra={"facts": facts})
+
+    def summary(self, folder: Path, summary: Mapping[str, Any]) -> None:
+        facts = {key: summary[key] for key in ("rounds", "accuracy", "banned", "model_sha256")}
+        log.info("the run is over; its folder is %s", folder, extra={"facts": facts})
 
 
 def _names(names: Iterable[str]) -> str:

@@ -3,10 +3,12 @@ import os
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 
+from contextlib import ExitStack
 from itertools import count
 
 import pytest
 from hypothesis import settings
+from link_support import Network
 from support import Processes, Run
 
 from hedgerow.lab.simulate import simulate
@@ -34,3 +36,9 @@ def processes(tmp_path):
     started = Processes(tmp_path)
     yield started
     started.stop()
+
+
+@pytest.fixture
+def network(tmp_path):
+    with ExitStack() as stack:
+        yield Network(tmp_path, stack)

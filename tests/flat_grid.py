@@ -1,6 +1,6 @@
 from common.link.grid import ChildGrid
 from common.metrics.node import NodeMetrics
-from hedgerow.nodes import Member
+from hedgerow.node.member import Member
 
 
 class FlatGrid(ChildGrid):

@@ -7,8 +7,8 @@ import signal
 import pytest
 from support import DEMO, HEDGEROW, Run, eventually, free_ports, hedgerow, scrape, sets
 
+from hedgerow.ca.provision import provision
 from hedgerow.plan import Plan
-from hedgerow.provision import provision
 
 
 class Deployment:

@@ -1,94 +1,26 @@
 """The link over real TLS on loopback."""
 
-from contextlib import ExitStack, closing
+import threading
 from dataclasses import replace
-from queue import SimpleQueue
 
 import grpc
 import pytest
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, RecordDict
+from link_support import to
 from support import eventually
 
 from common.config.errors import RunError
 from common.config.node import Parent
-from common.identity.authority import Authority, read_or_make_key
 from common.identity.certificates import Identity, tls_name
 from common.link.grid import node_id
-from common.link.server import LinkServer
-from common.link.uplink import Uplink, open_channel
-from common.link.wire import SERVICE, Assembler, pack
+from common.link.uplink import Uplink
+from common.link.wire import PING, Limits, pack
 from common.metrics.node import NodeMetrics
 from common.protocol.arrays import to_record
 from edge_server.tier import Tier
-from hedgerow.nodes import Member
-from hedgerow.plan import Plan
-from hedgerow.provision import provision
+from hedgerow.node.member import Member
 
 Code = grpc.StatusCode
-
-
-class Peer:
-    """A child that the test drives frame by frame."""
-
-    def __init__(self, channel):
-        self.outbox = SimpleQueue()
-        self.stream = channel.stream_stream(f"/{SERVICE}/Join")(
-            iter(self.outbox.get, None), timeout=60
-        )
-
-    def request(self):
-        assembler = Assembler(limit=1 << 30)
-        return next(filter(None, map(assembler.feed, self.stream))).head.request
-
-    def reply(self, request, **values):
-        packet = pack(RecordDict({"hedgerow": ConfigRecord(values)}), request=request)
-        for frame in (packet.head_frame(), *packet.chunk_frames()):
-            self.outbox.put(frame)
-
-    def ending(self):
-        with pytest.raises(grpc.RpcError) as caught:
-            list(self.stream)
-        return caught.value.code(), caught.value.details()
-
-
-class Network:
-    def __init__(self, folder, stack):
-        self.folder, self._stack = folder, stack
-        self.kits = {
-            kit.config.name: kit
-            for kit in provision(Plan.load(None).nodes.values(), folder / "kits")
-        }
-
-    def serve(self, name, credentials=None, bind="127.0.0.1:0"):
-        serving = self.kits[name].config.serving.model_copy(update={"bind": bind})
-        server = LinkServer(
-            credentials or self.kits[name].credentials, serving, 1 << 20, NodeMetrics()
-        )
-        return self._stack.enter_context(closing(server))
-
-    def peer(self, channel):
-        peer = Peer(self._stack.enter_context(channel))
-        self._stack.callback(peer.outbox.put, None)
-        return peer
-
-    def dial(self, name, server, expecting="edge-0", credentials=None):
-        parent = Parent(name=expecting, address=server.address)
-        return self.peer(open_channel(credentials or self.kits[name].credentials, parent))
-
-    def issue(self, authority, identity, host=None):
-        return Authority.open(self.folder / authority).issue(
-            identity, read_or_make_key(self.folder / "none"), host
-        )
-
-
-@pytest.fixture
-def network(tmp_path):
-    with ExitStack() as stack:
-        yield Network(tmp_path, stack)
-
-
-def to(name):
-    return Message(RecordDict(), node_id(name), "train")
 
 
 def test_a_child_with_its_own_kit_is_heard(network):
@@ -175,7 +107,7 @@ def test_no_child_can_answer_or_alarm_for_another(network):
 def test_a_late_or_second_reply_never_counts(network):
     edge = network.serve("edge-0")
     child = network.dial("client-0-0", edge)
-    assert edge.wait_for_children(1, 60)
+    assert edge.wait_for_children(lambda: 1, 60)
     assert edge.send_and_receive([to("client-0-0")], timeout=1) == []
     late = child.request()
     ids = edge.push_messages([to("client-0-0")])
@@ -199,7 +131,7 @@ def test_junk_ends_only_its_senders_stream(network):
     edge = network.serve("edge-0")
     honest = network.dial("client-0-0", edge)
     hostile = network.dial("client-0-1", edge)
-    assert edge.wait_for_children(2, 60)
+    assert edge.wait_for_children(lambda: 2, 60)
     hostile.outbox.put(b"\xff\xff")
     assert hostile.ending()[0] == Code.INVALID_ARGUMENT
     assert edge.connected() == ["client-0-0"] and honest.stream.is_active()
@@ -207,9 +139,9 @@ def test_junk_ends_only_its_senders_stream(network):
 
 def test_a_refused_child_stops_and_says_why(network):
     parent = Parent(name="edge-0", address=network.serve("edge-0").address)
-    uplink = Uplink(network.kits["client-1-0"].credentials, parent, None, 100, NodeMetrics())
+    uplink = Uplink(network.kits["client-1-0"].credentials, parent, None, Limits(), NodeMetrics())
     with pytest.raises(RunError, match="the parent of client-1-0 is edge-1"):
-        list(uplink.listen())
+        uplink.listen(print)
 
 
 def test_two_servers_cannot_share_a_port(network):
@@ -226,3 +158,80 @@ def test_an_edge_below_quorum_lets_the_clouds_request_pass_unanswered(network, c
     )
     assert respond(pack(content, run=5, type="train", ttl_s=0.5)) is None
     assert "below the quorum of 2: 0 of 4 are connected" in caplog.text
+
+
+def test_a_living_holder_of_a_certificate_keeps_its_place_and_the_second_is_reported(
+    network, caplog
+):
+    edge = network.serve("edge-0")
+    first = network.dial("client-0-0", edge)
+    assert edge.wait_for_children(lambda: 1, 60)
+    for _ in range(3):
+        second = network.dial("client-0-0", edge, process="two")
+        assert next(first.stream) == PING
+        first.outbox.put(PING)
+        assert second.ending() == (
+            Code.ALREADY_EXISTS,
+            "another process is connected as client-0-0",
+        )
+    assert first.stream.is_active() and edge.reception.duplicates["client-0-0"] == 3
+    assert caplog.text.count("two processes hold its certificate") == 1
+
+
+def test_a_restarted_child_replaces_its_dead_connection(network, monkeypatch):
+    monkeypatch.setattr("common.link.reception._PROBE_S", 0.2)
+    edge = network.serve("edge-0")
+    dead = network.dial("client-0-0", edge)
+    edge.push_messages([to("client-0-0")])
+    assert dead.request() == network.dial("client-0-0", edge, process="two").request()
+    assert not edge.reception.duplicates
+
+
+def test_a_silent_child_is_waited_for_once_until_it_answers_in_time_again(network):
+    edge = network.serve("edge-0")
+    quick, silent = network.dial("client-0-0", edge), network.dial("client-0-1", edge)
+    assert edge.wait_for_children(lambda: 2, 60)
+
+    def exchange(timeout, quorum=1, answering=(quick,)):
+        def answer():
+            for peer in answering:
+                peer.reply(peer.request())
+
+        threading.Thread(target=answer).start()
+        requests = [to("client-0-0"), to("client-0-1")]
+        return len(edge.send_and_receive(requests, timeout=timeout, quorum=quorum))
+
+    assert exchange(1) == 1
+    silent.reply(silent.request())
+    # This would outlast the test's own time limit if anyone waited for the silent one.
+    assert exchange(10_000) == 1
+    silent.reply(silent.request())
+    eventually(lambda: not edge._overdue)
+    assert exchange(10_000, answering=(quick, silent)) == 2
+
+
+@pytest.mark.parametrize("flood", ["replies", "pings"])
+def test_a_child_that_talks_unasked_is_dropped_and_then_slowed(network, flood):
+    edge = network.serve("edge-0")
+    endings = []
+    while Code.RESOURCE_EXHAUSTED not in endings and len(endings) < 30:
+        peer = network.dial("client-0-0", edge)
+        for _ in range(10):
+            peer.reply(123) if flood == "replies" else peer.outbox.put(PING)
+        endings.append(peer.ending()[0])
+    assert endings[:3] == [Code.INVALID_ARGUMENT] * 3 and endings[-1] == Code.RESOURCE_EXHAUSTED
+    test_a_child_with_its_own_kit_is_heard(network)
+
+
+def test_a_compressed_frame_is_never_unpacked(network):
+    edge = network.serve("edge-0")
+    peer = network.dial("client-0-0", edge, compression=grpc.Compression.Gzip)
+    ids = edge.push_messages([to("client-0-0")])
+    peer.reply(int(ids[0]), padding="0" * 10_000)
+    assert peer.ending()[0] in (Code.UNIMPLEMENTED, Code.INVALID_ARGUMENT)
+    assert edge.pull_messages(ids) == []
+
+
+def test_another_version_of_the_link_is_named(network):
+    code, details = network.dial("client-0-0", network.serve("edge-0"), version="7").ending()
+    assert code == Code.FAILED_PRECONDITION and "version 7 of the link" in details

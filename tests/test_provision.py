@@ -4,8 +4,8 @@ import pytest
 
 from common.config.errors import InputError
 from common.identity.kit import Kit
+from hedgerow.ca.provision import provision
 from hedgerow.plan import Plan
-from hedgerow.provision import provision
 
 
 def kits_in(folder, *overrides, reproducible=False):

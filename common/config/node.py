@@ -50,6 +50,8 @@ class Serving(Section):
     local_rounds: int
     """How many rounds an edge runs in each global one."""
     optimizer: OptimizerSettings | None = None
+    max_message_mb: float = 2048.0
+    audit_mb: float = 1024.0
 
 
 class RunPlan(Section):

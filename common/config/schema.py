@@ -14,7 +14,7 @@ DEFAULT_DEADLINE_S = 300.0
 BUILT_IN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name) or name.lower() == "ca":
         raise ValueError(
             f"{name!r:.80} cannot name a node. Use up to 63 letters, digits, '-', '_' and '.', "
@@ -46,7 +46,7 @@ def _check_classes(classes: list[str]) -> list[str]:
 
 
 ClassName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Address = Annotated[str, AfterValidator(_check_address)]
 Count = Annotated[int, Field(ge=1, le=2**53)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -140,6 +140,8 @@ class TierSettings(Section):
     quorum: Fraction = 0.5
     sample: Fraction = 1.0
     optimizer: OptimizerSettings | None = None
+    max_message_mb: float = Field(2048.0, gt=0, le=2048)
+    audit_mb: float = Field(1024.0, gt=0)
 
 
 class CloudSettings(TierSettings):

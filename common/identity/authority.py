@@ -9,10 +9,11 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from common.config.errors import InputError
-from common.identity.certificates import Credentials, Identity, tls_name
+from common.identity.certificates import CERTIFICATE_FILE, KEY_FILE, Credentials, Identity, tls_name
 from common.state.files import private_folder, write_atomically
 
 CA_LIFE = timedelta(days=3650)
@@ -24,9 +25,13 @@ _PEM = serialization.Encoding.PEM
 Key = ec.EllipticCurvePrivateKey
 
 
+def new_key() -> Key:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
 def read_or_make_key(path: Path) -> Key:
     if not path.exists():
-        return ec.generate_private_key(ec.SECP256R1())
+        return new_key()
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), password=None)
     except (ValueError, TypeError):
@@ -36,7 +41,7 @@ def read_or_make_key(path: Path) -> Key:
     return key
 
 
-def _key_pem(key: Key) -> bytes:
+def key_pem(key: Key) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
@@ -48,7 +53,7 @@ class Authority:
     @classmethod
     def open(cls, folder: Path) -> "Authority":
         """Load the CA in `folder`, making it first if there is none."""
-        key_path, certificate_path = folder / "key.pem", folder / "cert.pem"
+        key_path, certificate_path = folder / KEY_FILE, folder / CERTIFICATE_FILE
         if certificate_path.exists() and not key_path.exists():
             raise InputError(f"{key_path} is missing. Restore it, or provision a new folder.")
         key = read_or_make_key(key_path)
@@ -57,18 +62,27 @@ class Authority:
         label = f"Hedgerow CA {secrets.token_hex(4)}"
         name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, label)])
         certificate = (
-            _draft(name, name, key, CA_LIFE)
+            _draft(name, name, key.public_key(), CA_LIFE)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_key_usage(signs_certificates=True), critical=True)
             .sign(key, hashes.SHA256())
         )
         private_folder(folder)
-        write_atomically(key_path, _key_pem(key), mode=0o600)
+        write_atomically(key_path, key_pem(key), mode=0o600)
         write_atomically(certificate_path, certificate.public_bytes(_PEM))
         return cls(key, certificate)
 
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(_PEM)
+
     def issue(self, identity: Identity, key: Key, host: str | None = None) -> Credentials:
-        """Only a server's certificate can answer a dial, and only a child's can make one."""
+        return Credentials(self.pem, self.certify(identity, key.public_key(), host), key_pem(key))
+
+    def certify(
+        self, identity: Identity, key: CertificatePublicKeyTypes, host: str | None = None
+    ) -> bytes:
+        """Only a server's certificate can answer a dial."""
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         draft = (
             _draft(identity.subject(), self.certificate.subject, key, NODE_LIFE)
@@ -76,29 +90,28 @@ class Authority:
             .add_extension(_key_usage(signs_certificates=False), critical=True)
             .add_extension(issuer, critical=False)
         )
-        uses = [ExtendedKeyUsageOID.CLIENT_AUTH] if identity.parent else []
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if host:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
             names = [x509.DNSName(tls_name(identity.name)), _host_name(host)]
             draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
         draft = draft.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-        certificate = draft.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
-        return Credentials(self.certificate.public_bytes(_PEM), certificate, _key_pem(key))
+        return draft.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
 
 
 def _draft(
-    subject: x509.Name, issuer: x509.Name, key: Key, life: timedelta
+    subject: x509.Name, issuer: x509.Name, key: CertificatePublicKeyTypes, life: timedelta
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
         .issuer_name(issuer)
-        .public_key(key.public_key())
+        .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - _BACKDATING)
         .not_valid_after(now + life)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )
 
 

@@ -1,12 +1,31 @@
 """What a certificate says about a node."""
 
+import hashlib
 import ipaddress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.x509.oid import NameOID
 
-_FIELDS = (NameOID.COMMON_NAME, NameOID.TITLE, NameOID.ORGANIZATIONAL_UNIT_NAME)
+KEY_FILE = "key.pem"
+CERTIFICATE_FILE = "cert.pem"
+OPERATOR = "operator"
+"""The role of whoever holds the CA."""
+
+_FIELDS = (
+    NameOID.COMMON_NAME,
+    NameOID.TITLE,
+    NameOID.ORGANIZATIONAL_UNIT_NAME,
+    NameOID.BUSINESS_CATEGORY,
+)
+_ENROLLED = "enrolled"
+_SIGNING = ec.ECDSA(hashes.SHA256())
 
 
 @dataclass(frozen=True)
@@ -14,9 +33,13 @@ class Identity:
     name: str
     role: str
     parent: str | None
+    is_enrolled: bool = field(default=False, compare=False)
+    """Its parent admits it although the parent's kit does not list it."""
+    max_samples: int | None = field(default=None, compare=False)
 
     def subject(self) -> x509.Name:
-        values = zip(_FIELDS, (self.name, self.role, self.parent), strict=True)
+        category = f"{_ENROLLED} {self.max_samples or ''}".strip() if self.is_enrolled else None
+        values = zip(_FIELDS, (self.name, self.role, self.parent, category), strict=True)
         return x509.Name([x509.NameAttribute(oid, value) for oid, value in values if value])
 
 
@@ -27,18 +50,79 @@ class Credentials:
     ca: bytes
     certificate: bytes
     key: bytes = field(repr=False)
+    folder: Path | None = None
 
     @property
     def expires(self) -> float:
-        chain = x509.load_pem_x509_certificates(self.certificate + self.ca)
-        return min(certificate.not_valid_after_utc.timestamp() for certificate in chain)
+        return min(expiry(self.certificate), expiry(self.ca))
+
+    def check(self) -> None:
+        own = x509.load_pem_x509_certificate(self.certificate)
+        if serialization.load_pem_private_key(self.key, None).public_key() != own.public_key():
+            raise ValueError("the key does not belong to the certificate")
+        if not is_issued_by(self.certificate, self.ca):
+            raise ValueError("its certificate is from another CA than its ca.pem")
+
+    def renewed(self) -> "Credentials":
+        """With the certificate that is in the kit now, if that is whole and names the same node."""
+        with suppress(OSError, ValueError, TypeError):
+            if self.folder:
+                certificate = (self.folder / CERTIFICATE_FILE).read_bytes()
+                if certificate != self.certificate:
+                    key = (self.folder / KEY_FILE).read_bytes()
+                    (latest := replace(self, certificate=certificate, key=key)).check()
+                    if read_identity(certificate) == read_identity(self.certificate):
+                        return latest
+        return self
 
 
 def read_identity(certificate: bytes) -> Identity:
     subject = x509.load_pem_x509_certificate(certificate).subject
     values = {attribute.oid: str(attribute.value) for attribute in subject}
-    name, role, parent = (values.get(oid, "") for oid in _FIELDS)
-    return Identity(name, role, parent or None)
+    name, role, parent, category = (values.get(oid, "") for oid in _FIELDS)
+    word, _, cap = category.partition(" ")
+    return Identity(name, role, parent or None, word == _ENROLLED, int(cap) if cap else None)
+
+
+def expiry(certificate: bytes) -> float:
+    return x509.load_pem_x509_certificate(certificate).not_valid_after_utc.timestamp()
+
+
+def public_pem(key: PublicKeyTypes) -> str:
+    form = serialization.PublicFormat.SubjectPublicKeyInfo
+    return key.public_bytes(serialization.Encoding.PEM, form).decode()
+
+
+def key_id(key: PublicKeyTypes) -> str:
+    return hashlib.sha256(public_pem(key).encode()).hexdigest()[:32]
+
+
+def key_id_in(certificate: bytes) -> str:
+    return key_id(x509.load_pem_x509_certificate(certificate).public_key())
+
+
+def is_issued_by(certificate: bytes, ca: bytes) -> bool:
+    try:
+        issuer = x509.load_pem_x509_certificate(ca)
+        x509.load_pem_x509_certificate(certificate).verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature, x509.InvalidVersion):
+        return False
+    return True
+
+
+def sign(key_pem: bytes, data: bytes) -> bytes:
+    key = serialization.load_pem_private_key(key_pem, None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key.sign(data, _SIGNING)
+
+
+def is_signed_by(certificate: bytes, data: bytes, signature: bytes) -> bool:
+    key = x509.load_pem_x509_certificate(certificate).public_key()
+    with suppress(InvalidSignature):
+        if isinstance(key, ec.EllipticCurvePublicKey):
+            key.verify(signature, data, _SIGNING)
+            return True
+    return False
 
 
 def tls_name(node: str) -> str:

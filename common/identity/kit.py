@@ -5,17 +5,20 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
-
 from common.config.errors import InputError
 from common.config.node import NodeConfig
-from common.identity.certificates import Credentials, Identity, read_identity
+from common.identity import revocations
+from common.identity.certificates import (
+    CERTIFICATE_FILE,
+    KEY_FILE,
+    Credentials,
+    Identity,
+    read_identity,
+)
 from common.state.files import private_folder, write_atomically
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "kit.json"
-KEY_FILE = "key.pem"
 SECRET_FILE = "secret"
 
 
@@ -29,6 +32,8 @@ class Kit:
     credentials: Credentials
     secret: bytes = field(repr=False)
     """The source of randomness that peers must not predict."""
+    revoked: str | None = None
+    """A server's copy of the signed list, as it was when the kit was written."""
 
     @property
     def owner(self) -> str:
@@ -39,9 +44,13 @@ class Kit:
     def write(self, folder: Path) -> None:
         private_folder(folder)
         settings = self.config.model_dump_json(indent=2, exclude_none=True)
-        write_atomically(folder / KEY_FILE, self.credentials.key, mode=0o600)
-        write_atomically(folder / SECRET_FILE, self.secret, mode=0o600)
-        write_atomically(folder / "cert.pem", self.credentials.certificate)
+        # A node that made its own key gets neither a key nor a secret.
+        for name, content in ((KEY_FILE, self.credentials.key), (SECRET_FILE, self.secret)):
+            if content:
+                write_atomically(folder / name, content, mode=0o600)
+        if self.revoked:
+            write_atomically(folder / revocations.FILE, self.revoked.encode())
+        write_atomically(folder / CERTIFICATE_FILE, self.credentials.certificate)
         write_atomically(folder / "ca.pem", self.credentials.ca)
         write_atomically(folder / SETTINGS_FILE, f"{settings}\n".encode())
 
@@ -50,18 +59,21 @@ class Kit:
         try:
             settings = json.loads((folder / SETTINGS_FILE).read_bytes())
             version = settings["format_version"]
-            credentials = Credentials(
-                *((folder / name).read_bytes() for name in ("ca.pem", "cert.pem", KEY_FILE))
+            ca, certificate, key = (
+                (folder / name).read_bytes() for name in ("ca.pem", CERTIFICATE_FILE, KEY_FILE)
             )
-            if len(secret := (folder / SECRET_FILE).read_bytes()) < 64:
+            (credentials := Credentials(ca, certificate, key, folder.absolute())).check()
+            secret = _optional(folder / SECRET_FILE, hashlib.sha256(key).hexdigest().encode())
+            if len(secret) < 64:
                 raise ValueError("its secret is cut short")
-            own, _ = x509.load_pem_x509_certificates(credentials.certificate + credentials.ca)
-            if load_pem_private_key(credentials.key, None).public_key() != own.public_key():
-                raise ValueError("the key does not belong to the certificate")
+            revoked = _optional(folder / revocations.FILE, b"").decode()
+            if revoked and not revocations.Revocations.verified(revoked, ca):
+                raise ValueError(f"its {revocations.FILE} is not signed by its CA")
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{folder} is not a usable kit: {error}. "
-                "Name one node's folder, whole, as `hedgerow provision` wrote it."
+                "Name one node's whole folder: as `hedgerow provision` wrote it, or the files "
+                "from `hedgerow enroll` together with the device's key.pem."
             ) from None
         if version != FORMAT_VERSION:
             raise InputError(f"{folder} is a kit of format {version!r}. Upgrade Hedgerow.")
@@ -71,4 +83,8 @@ class Kit:
                 f"{folder}: the name, role or parent in {SETTINGS_FILE} is not the certificate's. "
                 "Change the federation file instead, and provision again."
             )
-        return cls(config, credentials, secret)
+        return cls(config, credentials, secret, revoked or None)
+
+
+def _optional(path: Path, otherwise: bytes) -> bytes:
+    return path.read_bytes() if path.exists() else otherwise

@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from flwr.app import Message, RecordDict
@@ -41,6 +41,8 @@ class ChildGrid(Grid):
         self._run = Run.create_empty(1)
         self._requests: dict[int, Request] = {}
         self._changed = threading.Condition()
+        self._overdue: dict[str, dict[int, float]] = {}
+        """Children that let a deadline pass, each with the expiry of the requests since."""
 
     @abstractmethod
     def connected(self) -> Collection[str]: ...
@@ -49,28 +51,45 @@ class ChildGrid(Grid):
     def _send(self, requests: list[Request]) -> None:
         """Start the delivery. The answers come back through `_receive`."""
 
-    def finish(self) -> None:
-        """Tell the children that the run is over."""
+    def pause(self, seconds: float) -> None:
+        time.sleep(max(0, seconds))
 
-    def close(self) -> None:
-        """Release the carrier. Children that were not told to finish keep redialling."""
+    def _open_request(self, child: str, number: int) -> Request | None:
+        request = self._requests.get(number)
+        return request if request and request.child == child and request.reply is None else None
 
     def _receive(self, child: str, packet: Packet) -> None:
         with self._changed:
-            request = self._requests.get(packet.head.request)
-            if request and request.child == child and request.reply is None:
+            if self._overdue.get(child, {}).get(packet.head.request, 0) > time.monotonic():
+                del self._overdue[child]
+            if request := self._open_request(child, packet.head.request):
+                self._overdue.pop(child, None)
                 request.reply = packet
                 self.bytes_received += packet.size
                 self._metrics.link_bytes.labels("children", "received").inc(packet.size)
                 self._changed.notify_all()
 
-    def wait_for_children(self, count: int, timeout: float) -> bool:
+    def wait_for_children(self, count: Callable[[], int], timeout: float) -> bool:
+        """`count` can change meanwhile, as children are enrolled or revoked."""
         with self._changed:
-            return self._changed.wait_for(lambda: len(self.connected()) >= count, timeout)
+            return self._changed.wait_for(lambda: len(self.connected()) >= count(), timeout)
 
-    def _wait_for_replies(self, requests: list[Request], timeout: float | None) -> None:
+    def _wait_for_replies(
+        self, requests: list[Request], timeout: float | None, quorum: int
+    ) -> None:
+        def is_complete() -> bool:
+            if not all(request.reply or request.child in self._overdue for request in requests):
+                return False
+            return sum(request.reply is not None for request in requests) >= quorum
+
         with self._changed:
-            self._changed.wait_for(lambda: all(request.reply for request in requests), timeout)
+            self._changed.wait_for(is_complete, timeout)
+            now = time.monotonic()
+            for request in requests:
+                if request.reply is None:
+                    since = self._overdue.get(request.child, {})
+                    since[request.packet.head.request] = request.expires
+                    self._overdue[request.child] = {n: end for n, end in since.items() if end > now}
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -129,10 +148,14 @@ class ChildGrid(Grid):
             return self._withdraw([request for request in known if request and request.reply])
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
+        self, messages: Iterable[Message], *, timeout: float | None = None, quorum: int = 0
     ) -> list[Message]:
+        """Once `quorum` have replied, nobody waits for a child that let its last deadline pass.
+
+        Such a child is waited for again as soon as it answers any request in time.
+        """
         requests = self._push(messages, timeout)
-        self._wait_for_replies(requests, timeout)
+        self._wait_for_replies(requests, timeout, quorum)
         return self._withdraw(requests)
 
     def _withdraw(self, requests: list[Request]) -> list[Message]:

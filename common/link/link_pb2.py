@@ -24,29 +24,31 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ommon/link/link.proto\x12\x10hedgerow.link.v1\"\\\n\x05\x46rame\x12&\n\x04head\x18\x01 \x01(\x0b\x32\x16.hedgerow.link.v1.HeadH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x12\x12\n\x08\x66inished\x18\x03 \x01(\x08H\x00\x42\x06\n\x04kind\"\xb8\x01\n\x04Head\x12\x0f\n\x07request\x18\x01 \x01(\x06\x12\x0b\n\x03run\x18\x02 \x01(\x06\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\r\n\x05ttl_s\x18\x05 \x01(\x01\x12)\n\x07records\x18\x06 \x03(\x0b\x32\x18.hedgerow.link.v1.Record\x12/\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x19.hedgerow.link.v1.FailureH\x00\x88\x01\x01\x42\n\n\x08_failure\"\'\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x12\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x9a\x01\n\x06Record\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x04kind\x18\x02 \x01(\x0e\x32\x1d.hedgerow.link.v1.Record.Kind\x12(\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x17.hedgerow.link.v1.Entry\"+\n\x04Kind\x12\n\n\x06\x41RRAYS\x10\x00\x12\x0b\n\x07METRICS\x10\x01\x12\n\n\x06\x43ONFIG\x10\x02\"N\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07is_list\x18\x02 \x01(\x08\x12\'\n\x06values\x18\x03 \x03(\x0b\x32\x17.hedgerow.link.v1.Value\"\x95\x01\n\x05Value\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x0e\n\x04real\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x13\n\tblob_size\x18\x05 \x01(\x04H\x00\x12,\n\x05\x61rray\x18\x06 \x01(\x0b\x32\x1b.hedgerow.link.v1.ArrayInfoH\x00\x42\x06\n\x04kind\"F\n\tArrayInfo\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\r\n\x05stype\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x32\x44\n\x04Link\x12<\n\x04Join\x12\x17.hedgerow.link.v1.Frame\x1a\x17.hedgerow.link.v1.Frame(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ommon/link/link.proto\x12\x10hedgerow.link.v1\"\x14\n\x04Json\x12\x0c\n\x04text\x18\x01 \x01(\t\"^\n\x05\x46rame\x12&\n\x04head\x18\x01 \x01(\x0b\x32\x16.hedgerow.link.v1.HeadH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x12\x0e\n\x04ping\x18\x04 \x01(\x08H\x00\x42\x06\n\x04kindJ\x04\x08\x03\x10\x04\"\xb8\x01\n\x04Head\x12\x0f\n\x07request\x18\x01 \x01(\x06\x12\x0b\n\x03run\x18\x02 \x01(\x06\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\r\n\x05ttl_s\x18\x05 \x01(\x01\x12)\n\x07records\x18\x06 \x03(\x0b\x32\x18.hedgerow.link.v1.Record\x12/\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x19.hedgerow.link.v1.FailureH\x00\x88\x01\x01\x42\n\n\x08_failure\"\'\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x12\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x9a\x01\n\x06Record\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x04kind\x18\x02 \x01(\x0e\x32\x1d.hedgerow.link.v1.Record.Kind\x12(\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x17.hedgerow.link.v1.Entry\"+\n\x04Kind\x12\n\n\x06\x41RRAYS\x10\x00\x12\x0b\n\x07METRICS\x10\x01\x12\n\n\x06\x43ONFIG\x10\x02\"N\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07is_list\x18\x02 \x01(\x08\x12\'\n\x06values\x18\x03 \x03(\x0b\x32\x17.hedgerow.link.v1.Value\"\x95\x01\n\x05Value\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x0e\n\x04real\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x13\n\tblob_size\x18\x05 \x01(\x04H\x00\x12,\n\x05\x61rray\x18\x06 \x01(\x0b\x32\x1b.hedgerow.link.v1.ArrayInfoH\x00\x42\x06\n\x04kind\"F\n\tArrayInfo\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\r\n\x05stype\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x32~\n\x04Link\x12<\n\x04Join\x12\x17.hedgerow.link.v1.Frame\x1a\x17.hedgerow.link.v1.Frame(\x01\x30\x01\x12\x38\n\x04\x43\x61ll\x12\x16.hedgerow.link.v1.Json\x1a\x16.hedgerow.link.v1.Json(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'common.link.link_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FRAME']._serialized_start=44
-  _globals['_FRAME']._serialized_end=136
-  _globals['_HEAD']._serialized_start=139
-  _globals['_HEAD']._serialized_end=323
-  _globals['_FAILURE']._serialized_start=325
-  _globals['_FAILURE']._serialized_end=364
-  _globals['_RECORD']._serialized_start=367
-  _globals['_RECORD']._serialized_end=521
-  _globals['_RECORD_KIND']._serialized_start=478
-  _globals['_RECORD_KIND']._serialized_end=521
-  _globals['_ENTRY']._serialized_start=523
-  _globals['_ENTRY']._serialized_end=601
-  _globals['_VALUE']._serialized_start=604
-  _globals['_VALUE']._serialized_end=753
-  _globals['_ARRAYINFO']._serialized_start=755
-  _globals['_ARRAYINFO']._serialized_end=825
-  _globals['_LINK']._serialized_start=827
-  _globals['_LINK']._serialized_end=895
+  _globals['_JSON']._serialized_start=44
+  _globals['_JSON']._serialized_end=64
+  _globals['_FRAME']._serialized_start=66
+  _globals['_FRAME']._serialized_end=160
+  _globals['_HEAD']._serialized_start=163
+  _globals['_HEAD']._serialized_end=347
+  _globals['_FAILURE']._serialized_start=349
+  _globals['_FAILURE']._serialized_end=388
+  _globals['_RECORD']._serialized_start=391
+  _globals['_RECORD']._serialized_end=545
+  _globals['_RECORD_KIND']._serialized_start=502
+  _globals['_RECORD_KIND']._serialized_end=545
+  _globals['_ENTRY']._serialized_start=547
+  _globals['_ENTRY']._serialized_end=625
+  _globals['_VALUE']._serialized_start=628
+  _globals['_VALUE']._serialized_end=777
+  _globals['_ARRAYINFO']._serialized_start=779
+  _globals['_ARRAYINFO']._serialized_end=849
+  _globals['_LINK']._serialized_start=851
+  _globals['_LINK']._serialized_end=977
 # @@protoc_insertion_point(module_scope)

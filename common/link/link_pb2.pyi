@@ -6,15 +6,21 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Json(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
 class Frame(_message.Message):
-    __slots__ = ("head", "chunk", "finished")
+    __slots__ = ("head", "chunk", "ping")
     HEAD_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
-    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
     head: Head
     chunk: bytes
-    finished: bool
-    def __init__(self, head: _Optional[_Union[Head, _Mapping]] = ..., chunk: _Optional[bytes] = ..., finished: bool = ...) -> None: ...
+    ping: bool
+    def __init__(self, head: _Optional[_Union[Head, _Mapping]] = ..., chunk: _Optional[bytes] = ..., ping: bool = ...) -> None: ...
 
 class Head(_message.Message):
     __slots__ = ("request", "run", "type", "group", "ttl_s", "records", "failure")

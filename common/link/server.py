@@ -2,85 +2,72 @@
 
 import asyncio
 import logging
-import threading
+import secrets
 import time
-from collections.abc import AsyncIterator, Collection, Coroutine
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Collection, Sequence
+from functools import partial
+from typing import Any
 
-import grpc
+from flwr.app import Error
+from grpc import StatusCode
 
-from common.config.errors import RunError, printable
-from common.config.node import Serving
-from common.identity.certificates import Credentials, Identity, read_identity
-from common.link.grid import ChildGrid, Request
-from common.link.wire import CHANNEL_OPTIONS, FINISHED, SERVICE, Assembler, WireError
+from common.identity.certificates import Credentials
+from common.link import link_pb2 as pb
+from common.link.channel import PARENT_KEY
+from common.link.grid import ChildGrid, Request, node_id
+from common.link.listener import Listener
+from common.link.reception import Reception
+from common.link.roster import Roster
+from common.link.session import Session
+from common.link.wire import REVOKED, Assembler, Limits, Packet, WireError, pack
 from common.metrics.node import NodeMetrics
 
 log = logging.getLogger("hedgerow.link")
 
-Result = TypeVar("Result")
-
-_SERVER_OPTIONS = [
-    *CHANNEL_OPTIONS,
-    # With port sharing on, a second server would bind silently and take half the children.
-    ("grpc.so_reuseport", 0),
-    ("grpc.max_concurrent_streams", 4),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
-]
-_FAREWELL_S = 5.0
+FAREWELL_S = 20.0
 
 
-@dataclass
-class _Connection:
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
-    replaced: asyncio.Event = field(default_factory=asyncio.Event)
-    unsent: list[int] = field(default_factory=list)
+class _Ending:
+    """The run's last message. Every child gets it, whenever it connects."""
+
+    def __init__(self, packet: Packet, roster: Roster) -> None:
+        head = pb.Head()
+        head.CopyFrom(packet.head)
+        head.request = self.number = secrets.randbits(63) + 1
+        self.name = f"{head.run} {head.group}"
+        self.frames = [Packet(head, []).head_frame(), *packet.chunk_frames()]
+        self.told = roster.told_of(self.name)
 
 
 class LinkServer(ChildGrid):
     """Serves every child from one event loop on a background thread."""
 
     def __init__(
-        self, credentials: Credentials, serving: Serving, limit: int, metrics: NodeMetrics
+        self,
+        credentials: Credentials,
+        bind: str,
+        roster: Roster,
+        limits: Limits,
+        metrics: NodeMetrics,
     ) -> None:
-        super().__init__(serving.children, metrics)
-        self._name = read_identity(credentials.certificate).name
-        self._serving = serving
-        self._limit = limit
-        self._connections: dict[str, _Connection] = {}
+        super().__init__(roster.children, metrics)
+        self.limits = limits
+        self.sessions: dict[str, Session] = {}
+        self.last_seen: dict[str, tuple[float, float]] = {}
+        """For each child that has left: its last contact, and when its certificate expires."""
+        self._roster = roster
         self._chunks: dict[int, list[bytes]] = {}
-        self._finished = False
-        self._told: set[str] = set()
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="link", daemon=True).start()
-        self.address = self._call(self._listen(credentials))
+        self._ending: _Ending | None = None
+        self.reception = Reception(roster, self.sessions, self._serve)
+        self._listener = Listener(credentials, bind, self.reception.methods)
+        self.address = self._listener.address
 
-    def _call(self, work: Coroutine[Any, Any, Result]) -> Result:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    async def _listen(self, credentials: Credentials) -> str:
-        self._server = grpc.aio.server(options=_SERVER_OPTIONS)
-        methods = {"Join": grpc.stream_stream_rpc_method_handler(self._join)}
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(SERVICE, methods)]
-        )
-        tls = grpc.ssl_server_credentials(
-            [(credentials.key, credentials.certificate)], credentials.ca, require_client_auth=True
-        )
-        bind = self._serving.bind
-        try:
-            port = self._server.add_secure_port(bind, tls)
-        except RuntimeError:
-            raise RunError(
-                f"Cannot listen on {bind}: the port is in use, or the address is not this "
-                f"machine's. Free it, or set nodes.{self._name}.bind and provision again."
-            ) from None
-        await self._server.start()
-        return f"{bind.rpartition(':')[0]}:{port}"
+    def close(self) -> None:
+        """Children that were not told of the run's end keep redialling."""
+        self._listener.close()
 
     def connected(self) -> Collection[str]:
-        return list(self._connections)
+        return list(self.sessions)
 
     def _send(self, requests: list[Request]) -> None:
         # A broadcast's arrays are framed once, however many children get them.
@@ -91,108 +78,122 @@ class LinkServer(ChildGrid):
             if body not in bodies:
                 bodies[body] = request.packet.chunk_frames()
             chunks[request.packet.head.request] = bodies[body]
-        self._loop.call_soon_threadsafe(self._enqueue, requests, chunks)
+        self._listener.loop.call_soon_threadsafe(self._enqueue, requests, chunks)
 
     def _enqueue(self, requests: list[Request], chunks: dict[int, list[bytes]]) -> None:
         self._chunks = {n: c for n, c in self._chunks.items() if n in self._requests} | chunks
         for request in requests:
-            if connection := self._connections.get(request.child):
-                connection.unsent.append(request.packet.head.request)
-                connection.wake.set()
+            if session := self.sessions.get(request.child):
+                session.queue(request.packet.head.request)
+        self._fail_requests_to_the_revoked()
 
-    def finish(self) -> None:
-        self._finished = True
-        self._loop.call_soon_threadsafe(self._wake_all)
+    @property
+    def has_ended(self) -> bool:
+        return self._ending is not None
+
+    def announce_end(self, packet: Packet | None) -> None:
+        """None takes the announcement back, since the run goes on."""
+        self._ending = ending = _Ending(packet, self._roster) if packet else None
+
+        def tell_everyone() -> None:
+            for session in self.sessions.values():
+                if ending:
+                    session.queue(ending.number)
+
+        self._listener.loop.call_soon_threadsafe(tell_everyone)
+
+    def wait_until_told(self, expected: Collection[str], deadline_s: float) -> None:
+        """Those that are away get a moment to return, and a slow download gets the deadline."""
+        ending = self._ending
+        assert ending
+
+        def untold() -> set[str]:
+            return {*expected, *self.sessions}.intersection(self._roster.children) - ending.told
+
+        def downloading() -> set[str]:
+            return untold().intersection(self.sessions) - self._overdue.keys()
+
         with self._changed:
-            self._changed.wait_for(lambda: len(self._told) == len(self.names), _FAREWELL_S)
+            if not self._changed.wait_for(lambda: not untold(), FAREWELL_S):
+                self._changed.wait_for(lambda: not downloading(), deadline_s - FAREWELL_S)
+            if missing := sorted(untold()):
+                log.warning("the final model did not reach %s", ", ".join(missing[:20]))
+        self._roster.remember_told(ending.name, set(ending.told))
 
-    def _wake_all(self) -> None:
-        for connection in self._connections.values():
-            connection.wake.set()
+    def drop_revoked(self) -> None:
+        def drop() -> None:
+            for session in self.sessions.values():
+                if refusal := self._roster.refusal(session.certificate):
+                    session.end(StatusCode.PERMISSION_DENIED, refusal)
+            self._fail_requests_to_the_revoked()
 
-    def close(self) -> None:
-        self._call(self._server.stop(1.0 if self._finished else None))
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._listener.loop.call_soon_threadsafe(drop)
 
-    def _refusal(self, peer: Identity) -> str | None:
-        if peer.role != self._serving.child_role:
-            wanted = self._serving.child_role
-            return f"{self._name} serves {wanted}s, but {peer.name} has the role {peer.role}"
-        if peer.parent != self._name:
-            return f"the parent of {peer.name} is {peer.parent}, not {self._name}"
-        if peer.name not in self._serving.children:
-            return f"{peer.name} is not among the children in the kit of {self._name}"
-        return None
+    def _fail_requests_to_the_revoked(self) -> None:
+        with self._changed:
+            for number, request in self._requests.items():
+                if request.child not in self._roster.children:
+                    failure = Error(REVOKED, "its certificate is revoked")
+                    self._receive(request.child, pack(failure, request=number))
+            self._changed.notify_all()
 
-    async def _join(self, frames: AsyncIterator[bytes], context: Any) -> None:
-        peer = read_identity(context.auth_context()["x509_pem_cert"][0])
-        if refusal := self._refusal(peer):
-            log.warning("refused a connection: %s", refusal)
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, refusal)
-        connection = self._attach(peer.name)
-        tasks = [
-            asyncio.create_task(self._read(peer.name, frames)),
-            asyncio.create_task(self._write(peer.name, connection, context)),
-            asyncio.create_task(connection.replaced.wait()),
-        ]
+    async def _serve(self, session: Session, frames: AsyncIterator[bytes], context: Any) -> None:
+        child = session.child
+        assembler = Assembler(self.limits, lambda n: bool(self._open_request(child, n)))
+        self._attach(session)
+        tasks: list[asyncio.Future[Any]] = []
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await context.send_initial_metadata([(PARENT_KEY, self._roster.name)])
+            deliver = partial(self._deliver, child)
+            tasks.append(asyncio.create_task(session.read(frames, assembler, deliver)))
+            tasks.append(asyncio.create_task(session.write(context, self._frames_of)))
+            done, _ = await asyncio.wait([*tasks, session.ended], return_when="FIRST_COMPLETED")
+            for task in done:
+                if not task.cancelled() and isinstance(error := task.exception(), WireError):
+                    session.end(StatusCode.INVALID_ARGUMENT, str(error))
         finally:
             for task in tasks:
                 task.cancel()
-            self._detach(peer.name, connection)
-        errors = [task.exception() for task in done if not task.cancelled()]
-        if connection.replaced.is_set():
-            reason = f"another process has connected as {peer.name}"
-            await context.abort(grpc.StatusCode.ALREADY_EXISTS, reason)
-        for error in errors:
-            if isinstance(error, WireError):
-                log.warning("dropped %s: %s", peer.name, printable(str(error)))
-                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            session.close()
+            self._detach(session)
 
-    def _attach(self, child: str) -> _Connection:
-        connection = _Connection()
+    def _frames_of(self, number: int) -> Sequence[bytes]:
+        if (ending := self._ending) and number == ending.number:
+            return ending.frames
+        if not (request := self._requests.get(number)) or request.reply:
+            return []
+        request.packet.head.ttl_s = request.expires - time.monotonic()
+        return [request.packet.head_frame(), *self._chunks[number]]
+
+    def _deliver(self, child: str, packet: Packet) -> None:
         with self._changed:
-            if previous := self._connections.get(child):
-                previous.replaced.set()
-            self._connections[child] = connection
-            # What the child missed while it was away goes out again.
-            connection.unsent = [
-                number
-                for number, request in self._requests.items()
-                if request.child == child and number in self._chunks
-            ]
-            self._metrics.connected.set(len(self._connections))
-            self._changed.notify_all()
-        log.info("%s connected", child)
-        return connection
-
-    def _detach(self, child: str, connection: _Connection) -> None:
-        with self._changed:
-            if self._connections.get(child) is connection:
-                del self._connections[child]
-                self._metrics.connected.set(len(self._connections))
-                if not self._finished:
-                    log.warning("%s disconnected", child)
-
-    async def _read(self, child: str, frames: AsyncIterator[bytes]) -> None:
-        assembler = Assembler(self._limit)
-        async for frame in frames:
-            if packet := assembler.feed(frame):
+            if (ending := self._ending) and packet.head.request == ending.number:
+                ending.told.add(child)
+                self._changed.notify_all()
+            else:
                 self._receive(child, packet)
 
-    async def _write(self, child: str, connection: _Connection, context: Any) -> None:
-        await context.send_initial_metadata([("hedgerow-parent", self._name)])
-        while not self._finished:
-            if not connection.unsent:
-                await connection.wake.wait()
-                connection.wake.clear()
-            elif (request := self._requests.get(connection.unsent.pop(0))) and not request.reply:
-                head = request.packet.head
-                head.ttl_s = request.expires - time.monotonic()
-                for frame in (request.packet.head_frame(), *self._chunks[head.request]):
-                    await context.write(frame)
-        await context.write(FINISHED)
+    def _attach(self, session: Session) -> None:
+        child = session.child
         with self._changed:
-            self._told.add(child)
+            self.names[node_id(child)] = child
+            self.sessions[child] = session
+            # What the child missed while it was away goes out again.
+            for number, request in self._requests.items():
+                if request.child == child and number in self._chunks:
+                    session.queue(number)
+            if ending := self._ending:
+                session.queue(ending.number)
+            self._metrics.connected.set(len(self.sessions))
             self._changed.notify_all()
+        log.info("%s connected", child)
+
+    def _detach(self, session: Session) -> None:
+        with self._changed:
+            if self.sessions.get(session.child) is session:
+                self.last_seen[session.child] = session.last_contact, session.certificate_expires
+                del self.sessions[session.child]
+                self._metrics.connected.set(len(self.sessions))
+                self._changed.notify_all()
+                if not self._ending:
+                    log.warning("%s disconnected", session.child)

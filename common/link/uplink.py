@@ -1,46 +1,44 @@
 """The child's end of the link. It dials out, so a device needs no open port."""
 
 import logging
+import math
 import random
+import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from queue import SimpleQueue
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 import grpc
 
 from common.config.errors import RunError, printable
 from common.config.node import Parent
-from common.config.schema import split_address
-from common.identity.certificates import Credentials, is_loopback, tls_name
-from common.link.wire import CHANNEL_OPTIONS, FINISHED, SERVICE, Assembler, Packet, WireError
+from common.identity.certificates import Credentials
+from common.link import channel
+from common.link.diagnosis import explain
+from common.link.wire import FINISHED, PING, Assembler, Limits, Packet, WireError
 from common.metrics.node import NodeMetrics
 
 log = logging.getLogger("hedgerow.link")
 
 Responder = Callable[[Packet], Packet | None]
 """Answers a request, or gives None to let its deadline pass."""
+Outbox = SimpleQueue[bytes | None]
+
+CONTINUATION_S = 20.0
+"""How long a node whose run was over looks for a parent that continues it."""
 
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 3.0
+_STEADY_S = 5.0
+_EXPLAIN_EVERY_S = 30.0
 _REMEDIES = {
-    grpc.StatusCode.PERMISSION_DENIED: "Use the kit and the parent address that belong together.",
-    grpc.StatusCode.ALREADY_EXISTS: "Run each kit in one place only.",
-    grpc.StatusCode.UNIMPLEMENTED: "Check the address, and run one Hedgerow version on both.",
+    grpc.StatusCode.PERMISSION_DENIED: "Use a current kit, or enroll this node with a new key.",
+    grpc.StatusCode.ALREADY_EXISTS: "Run each kit in one place only; if it was copied, revoke it.",
+    grpc.StatusCode.FAILED_PRECONDITION: "Run one Hedgerow release on both.",
+    grpc.StatusCode.UNIMPLEMENTED: "Check the address, and run one Hedgerow release on both.",
 }
-
-
-def open_channel(credentials: Credentials, parent: Parent) -> grpc.Channel:
-    tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.certificate)
-    options = [
-        *CHANNEL_OPTIONS,
-        # Checking the node's name, not its host, keeps a server on the same host from posing as it.
-        ("grpc.default_authority", tls_name(parent.name)),
-        ("grpc.enable_http_proxy", int(not is_loopback(split_address(parent.address)[0]))),
-        ("grpc.use_local_subchannel_pool", 1),
-    ]
-    return grpc.secure_channel(parent.address, tls, options)
 
 
 class Uplink:
@@ -49,93 +47,160 @@ class Uplink:
         credentials: Credentials,
         parent: Parent,
         respond: Responder,
-        limit: int,
+        limits: Limits,
         metrics: NodeMetrics,
+        stored_ending: Packet | None = None,
     ) -> None:
         self._credentials = credentials
         self._parent = parent
         self._respond = respond
-        self._limit = limit
+        self._limits = limits
         self._metrics = metrics
-        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
-        self._pause_s = _FIRST_PAUSE_S
-        self.finished = False
+        self._process = secrets.token_hex(8)
+        self._outbox: Outbox = SimpleQueue()
+        self._lock = threading.Lock()
+        self._latest: tuple[Packet, float, Outbox] | None = None
+        """A parent has one request open at a time, so a newer one makes the older pointless."""
+        self._ending = stored_ending
+        self._ends_at = time.monotonic() + CONTINUATION_S
+        self._is_leaving = False
+        self._is_idle = threading.Event()
+        self._is_idle.set()
+        if stored_ending:
+            log.info("the run was over; looking for %s for %.0f s", parent.name, CONTINUATION_S)
 
-    def answer(self, request: Packet, arrived: float, outbox: "SimpleQueue[bytes | None]") -> None:
+    @property
+    def ending(self) -> Packet | None:
+        """The run's last message, once the run is known to be over."""
+        return self._ending if time.monotonic() >= self._ends_at else None
+
+    def answer(self) -> None:
+        with self._lock:
+            latest, self._latest = self._latest, None
+        if not latest:
+            return
+        request, arrived, outbox = latest
         request.head.ttl_s -= time.monotonic() - arrived
+        is_last = request.head.type == FINISHED
         # After a reconnection the parent asks again, so a request from the old stream can go.
-        if not request.head.ttl_s > 0 or outbox is not self._outbox or self.finished:
+        if not is_last and (not request.head.ttl_s > 0 or outbox is not self._outbox):
             return
         if reply := self._respond(request):
             self._metrics.link_bytes.labels("parent", "sent").inc(reply.size)
             for frame in (reply.head_frame(), *reply.chunk_frames()):
                 outbox.put(frame)
+        with self._lock:
+            if is_last and not self._latest:
+                self._ending, self._ends_at = request, 0
 
-    def listen(self) -> Iterator[Callable[[], None]]:
-        """Yield a job for each request until the run is over, redialling whenever needed."""
-        complaint = None
-        while True:
+    def hang_up(self) -> None:
+        """Let the last reply leave first."""
+        self._is_leaving = True
+        self._outbox.put(None)
+        self._is_idle.wait(_STEADY_S)
+
+    def listen(self, on_request: Callable[["Uplink"], None]) -> None:
+        """Redial until `hang_up`."""
+        parent, pause_s, explained = self._parent, _FIRST_PAUSE_S, -math.inf
+        while not self._is_leaving:
+            dialled, failure = time.monotonic(), None
             try:
-                yield from self._connect()
+                self._connect(on_request)
                 cause = "it closed the stream"
             except WireError as error:
-                cause = str(error)
+                cause = f"it broke the protocol: {error}"
             except grpc.RpcError as error:
-                cause = printable(error.details() or "")
+                cause, failure = printable(error.details() or ""), error
                 if remedy := _REMEDIES.get(error.code()):
-                    raise RunError(f"{self._parent.name} refused us: {cause}. {remedy}") from None
-            if self.finished:
-                return
-            if cause != complaint or self._pause_s == _FIRST_PAUSE_S:
-                parent = self._parent
+                    raise RunError(f"{parent.name} refused us: {cause}. {remedy}") from None
+            if time.monotonic() - dialled > _STEADY_S:
+                pause_s, explained = _FIRST_PAUSE_S, -math.inf
+            if time.monotonic() - explained > _EXPLAIN_EVERY_S and not self.ending:
+                cause = explain(failure, self._credentials, parent) if failure else cause
                 log.warning("no link to %s at %s, retrying: %s", parent.name, parent.address, cause)
-                complaint = cause
-            time.sleep(self._pause_s * random.SystemRandom().uniform(0.5, 1))
-            self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+                explained = time.monotonic()
+            time.sleep(pause_s * random.SystemRandom().uniform(0.5, 1))
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
-    def _connect(self) -> Iterator[Callable[[], None]]:
+    def _connect(self, on_request: Callable[["Uplink"], None]) -> None:
         outbox = self._outbox = SimpleQueue()
-        assembler = Assembler(self._limit)
-        with open_channel(self._credentials, self._parent) as channel:
+        assembler = Assembler(self._limits)
+        greeting = [(channel.VERSION_KEY, channel.VERSION), (channel.PROCESS_KEY, self._process)]
+        with channel.open_channel(self._credentials, self._parent) as opened:
             try:
-                stream = channel.stream_stream(f"/{SERVICE}/Join")(iter(outbox.get, None))
-                if "hedgerow-parent" in dict(stream.initial_metadata()):
+                join = opened.stream_stream(f"/{channel.SERVICE}/Join")
+                stream = join(iter(outbox.get, None), metadata=greeting)
+                if channel.PARENT_KEY in dict(stream.initial_metadata()):
                     log.info("connected to %s", self._parent.name)
+                    self._is_idle.clear()
                     self._metrics.parent_connected.set(1)
-                    self._pause_s = _FIRST_PAUSE_S
+                    self._put_off_the_end(math.inf)
                 for frame in stream:
-                    if frame == FINISHED:
-                        self.finished = True
-                        return
-                    if packet := assembler.feed(frame):
-                        if packet.head.HasField("failure"):
-                            raise RunError(
-                                f"{self._parent.name} sent more than this node takes: "
-                                f"{printable(packet.head.failure.reason)}. Give both the same task."
-                            )
-                        self._metrics.link_bytes.labels("parent", "received").inc(packet.size)
-                        yield partial(self.answer, packet, time.monotonic(), outbox)
+                    if frame == PING:
+                        # Anything that is still on its way shows as well that we are alive.
+                        if outbox.empty():
+                            outbox.put(PING)
+                    elif (packet := assembler.feed(frame)) and self._take(packet, outbox):
+                        on_request(self)
             finally:
                 outbox.put(None)
+                if not self._is_idle.is_set():
+                    self._put_off_the_end(CONTINUATION_S)
+                self._is_idle.set()
                 self._metrics.parent_connected.set(0)
 
+    def _put_off_the_end(self, seconds: float) -> None:
+        with self._lock:
+            if not self.ending:
+                self._ends_at = time.monotonic() + seconds
 
-def serve(uplinks: Sequence[Uplink]) -> None:
-    """Answer requests one at a time on this thread, until every uplink's run is over."""
-    jobs: SimpleQueue[Callable[[], None] | Exception | None] = SimpleQueue()
+    def _take(self, packet: Packet, outbox: Outbox) -> bool:
+        """Whether `answer` must be called anew."""
+        if packet.head.HasField("failure"):
+            raise RunError(
+                f"{self._parent.name} sent more than this node takes: "
+                f"{printable(packet.head.failure.reason)}. Give both the same task."
+            )
+        self._metrics.link_bytes.labels("parent", "received").inc(packet.size)
+        with self._lock:
+            if packet.head.type != FINISHED:
+                self._ending = None
+            earlier, self._latest = self._latest, (packet, time.monotonic(), outbox)
+        return earlier is None
+
+
+def serve(
+    uplinks: Sequence[Uplink], on_ending: Callable[[Packet | None], None], linger_s: float = 0
+) -> None:
+    """Answer requests one at a time on this thread, until `linger_s` after every run is over.
+
+    `on_ending` is told the last message when the run ends, and None if it then goes on.
+    """
+    waiting: SimpleQueue[Uplink | Exception] = SimpleQueue()
 
     def listen(uplink: Uplink) -> None:
         try:
-            for job in uplink.listen():
-                jobs.put(job)
-            jobs.put(None)
+            uplink.listen(waiting.put)
         except Exception as error:
-            jobs.put(error)
+            waiting.put(error)
 
     for uplink in uplinks:
         threading.Thread(target=listen, args=[uplink], name="uplink", daemon=True).start()
-    for _ in uplinks:
-        for job in iter(jobs.get, None):
-            if isinstance(job, Exception):
-                raise job
-            job()
+    known, leave_at, asked = None, math.inf, None
+    while True:
+        ending = uplinks[0].ending if all(uplink.ending for uplink in uplinks) else None
+        if ending is not known:
+            known, leave_at = ending, time.monotonic() + (linger_s if ending else math.inf)
+            on_ending(ending)
+        if isinstance(asked, Exception):
+            raise asked
+        if asked:
+            asked.answer()
+            asked = None
+        elif time.monotonic() >= leave_at:
+            break
+        else:
+            with suppress(Empty):
+                asked = waiting.get(timeout=0.5)
+    for uplink in uplinks:
+        uplink.hang_up()

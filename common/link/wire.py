@@ -1,6 +1,6 @@
 """Flower records as packets, and packets as frames."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +9,21 @@ from google.protobuf.message import DecodeError
 
 from common.config.errors import printable
 from common.link import link_pb2 as pb
+from common.link.channel import MAX_FRAME_BYTES
+from common.training.weights import Weights, byte_size
 
-SERVICE = "hedgerow.link.v1.Link"
 CHUNK_BYTES = 1 << 20
-MAX_FRAME_BYTES = 4 << 20
 MAX_BODY_BYTES = 2 << 30
-FINISHED = pb.Frame(finished=True).SerializeToString()
+PING = pb.Frame(ping=True).SerializeToString()
+FINISHED = "finished"
+"""The type of a run's last message, which carries its model."""
 
 # Failure codes that the link itself reports. Flower's own are not negative.
 MALFORMED = -1
 TOO_LARGE = -2
+REVOKED = -3
+
+_SKIPPABLE = 4
 
 _RECORD_TYPES: dict[int, Any] = {
     pb.Record.ARRAYS: ArrayRecord,
@@ -26,23 +31,23 @@ _RECORD_TYPES: dict[int, Any] = {
     pb.Record.CONFIG: ConfigRecord,
 }
 
-# A frozen peer is noticed only when the ping timeout is set beside the keepalive options.
-CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 60_000),
-    ("grpc.http2.ping_timeout_ms", 60_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
-
 
 class WireError(Exception):
     """A peer broke the framing, so nothing more on its stream can be read."""
 
 
-def body_limit(model_bytes: int) -> int:
-    """Room for the model twice over, so that a wrong dtype is refused as such."""
-    return 2 * model_bytes + (4 << 20)
+@dataclass(frozen=True)
+class Limits:
+    """The most bytes that one message may have."""
+
+    body: int = MAX_BODY_BYTES
+    head: int = MAX_FRAME_BYTES
+
+    @classmethod
+    def for_model(cls, model: Weights, extra: int = 0, most: int = MAX_BODY_BYTES) -> "Limits":
+        """Room for the model twice over, so that a wrong dtype is refused as such."""
+        body = min(2 * byte_size(model) + (4 << 20), most) + extra
+        return cls(body, min((64 << 10) + 512 * len(model), MAX_FRAME_BYTES))
 
 
 @dataclass(frozen=True)
@@ -168,36 +173,50 @@ def _cut(body: bytes, head: pb.Head, start: int = 0) -> list[bytes]:
 
 
 class Assembler:
-    """Joins the frames of one stream into packets. An oversized body is never buffered."""
+    """Joins the frames of one stream into packets: one packet for each head.
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    A body that is too large is never buffered. Neither is one whose request `is_open` denies, and
+    its packet has the head alone.
+    """
+
+    def __init__(self, limits: Limits, is_open: Callable[[int], bool] = lambda _: True) -> None:
+        self._limits = limits
+        self._is_open = is_open
         self._head: pb.Head | None = None
-        self._chunks: list[bytes] = []
+        self._chunks: list[bytes] | None = None
         self._missing = 0
 
     def feed(self, data: bytes) -> Packet | None:
         """Return a packet once it is whole, or as soon as it is known to be too large."""
+        most = CHUNK_BYTES + 8 if self._missing else self._limits.head
+        if len(data) > most:
+            raise WireError(f"a frame has {len(data)} bytes, and the limit is {most}")
         try:
             frame = pb.Frame.FromString(data)
         except DecodeError:
             raise WireError("a frame does not parse") from None
         if frame.HasField("head") and not self._missing:
             self._missing = sum(_blob_sizes(frame.head))
-            if self._missing > self._limit:
-                return Packet(frame.head, []).within(self._limit)
+            if self._missing > self._limits.body:
+                return Packet(frame.head, []).within(self._limits.body)
             self._head = frame.head
+            self._chunks = [] if self._is_open(frame.head.request) else None
         elif 0 < len(chunk := frame.chunk) <= self._missing:
-            self._missing -= len(chunk)
-            # Only full chunks, or a trickle of tiny ones could cost far more than their size.
-            if self._missing and len(chunk) != CHUNK_BYTES:
-                raise WireError("a chunk is not of the agreed size")
-            if self._head is not None:
-                self._chunks.append(chunk)
+            self._take(chunk)
         else:
             raise WireError("a frame is out of order")
         if self._missing or self._head is None:
             return None
-        packet = Packet(self._head, _cut(b"".join(self._chunks), self._head))
-        self._head, self._chunks = None, []
+        blobs = [] if self._chunks is None else _cut(b"".join(self._chunks), self._head)
+        packet, self._head, self._chunks = Packet(self._head, blobs), None, None
         return packet
+
+    def _take(self, chunk: bytes) -> None:
+        if self._missing > _SKIPPABLE * self._limits.body + (16 << 20):
+            raise WireError("a message is far over the limit")
+        self._missing -= len(chunk)
+        # Only full chunks, or a trickle of tiny ones could cost far more than their size.
+        if self._missing and len(chunk) != CHUNK_BYTES:
+            raise WireError("a chunk is not of the agreed size")
+        if self._chunks is not None:
+            self._chunks.append(chunk)

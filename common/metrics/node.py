@@ -1,6 +1,6 @@
 """One node's metrics. No label takes its value from a peer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from threading import Thread
@@ -52,6 +52,14 @@ class NodeMetrics:
         return self._gauge("below_quorum", "1 while this server waits for a quorum.")
 
     @cached_property
+    def finished(self) -> Gauge:
+        return self._gauge("run_finished", "1 once the run is over.")
+
+    @cached_property
+    def verdicts(self) -> Counter:
+        return self._counter("verdicts", "Children asked in a round, whatever came of it.")
+
+    @cached_property
     def rejections(self) -> Counter:
         return self._counter("rejections", "Children left out of a round.", "reason")
 
@@ -97,11 +105,12 @@ class NodeMetrics:
             yield
 
     @contextmanager
-    def served(self, address: str, certificate_expires: float) -> Iterator[str]:
+    def served(self, address: str, certificate_expires: Callable[[], float]) -> Iterator[str]:
         """Answer scrapes at `address`, and give the address with the port that was bound."""
         self._gauge(
             "certificate_expiry_timestamp_seconds", "When this node's certificate or CA expires."
-        ).set(certificate_expires)
+        ).set_function(certificate_expires)
+        self.finished.set(0)
         ProcessCollector(registry=self.registry)
         host, port = split_address(address)
         try:

@@ -48,7 +48,8 @@ class Codec:
         parts = [np.flatnonzero(is_chosen).astype("<u4") if as_list else np.packbits(is_chosen)]
         if self.has_signs:
             rest = np.pad(np.where(is_chosen, 0, lengths), (0, -len(update) % _BLOCK))
-            parts += [rest.reshape(-1, _BLOCK).mean(axis=1).astype("<f4"), np.packbits(update > 0)]
+            means = rest.reshape(-1, _BLOCK).mean(axis=1, dtype=np.float64)
+            parts += [means.astype("<f4"), np.packbits(update > 0)]
         return b"".join([*(part.tobytes() for part in parts), _quantise(update[is_chosen])])
 
     def expand(self, packed: bytes, out: Vector) -> Vector:

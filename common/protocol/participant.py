@@ -1,6 +1,7 @@
 """What every child does with its parent's model. Clients and edges differ only in `learn`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from flwr.app import (
@@ -17,6 +18,7 @@ from common.config.schema import TrainSettings
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, read_like, to_record
+from common.protocol.responder import TURN
 from common.protocol.verdict import EdgeReport
 from common.state.store import State
 from common.task.tasks import Task
@@ -72,6 +74,8 @@ class Participant(ABC):
         """All that this node must remember. It is committed before each reply leaves."""
         self.journal: list[State] = []
         """Entries for the next commit."""
+        self.commit: Callable[[], None] = lambda: None
+        """Saves both in the middle of a request, which is then taken up again after a crash."""
 
     @abstractmethod
     def learn(self, start: Weights, assignment: Assignment) -> Contribution: ...
@@ -93,8 +97,13 @@ class Participant(ABC):
         rule = assignment.alarm_rule
         if rule is None or (scorer := self.alarm_data(rule)) is None:
             return None
-        with self.metrics.phase("alarm"):
-            return self._watch.fallback(assignment.model, rule, scorer)
+        # The check changes the watch, so a request that is taken up again must not repeat it.
+        turn = self.memory[TURN]
+        if "fallback" not in turn:
+            with self.metrics.phase("alarm"):
+                turn["fallback"] = self._watch.fallback(assignment.model, rule, scorer)
+        fallback: Weights | None = turn["fallback"]
+        return fallback
 
     def _check(self, message: Message, _: Context) -> Message:
         fallback = self._fallback(Assignment.read(message, self.task))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from common.config.errors import InputError, RunError, printable
 from common.link import link_pb2 as pb
 from common.link.flower_private import allow_messages, rebuild_message
-from common.link.wire import Packet, pack, unpack
+from common.link.wire import FINISHED, Packet, pack, unpack
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import Unfit
@@ -21,7 +21,11 @@ log = logging.getLogger("hedgerow.node")
 
 App = Callable[[Message, Context], Message]
 
+TURN = "turn"
+"""A part of the app's memory that lasts only while one request is being answered."""
+
 _APP_FAILED = 2
+_KEPT_REPLIES = 3
 
 
 class NoAnswer(Exception):
@@ -37,8 +41,9 @@ class Responder:
         store: Store | None,
         memory: State,
         journal: list[State],
+        model: str | None = None,
     ) -> None:
-        """`memory` and `journal` are the app's own, and are committed with each reply."""
+        """`memory` and `journal` are the app's own. `model` names what they are good for."""
         allow_messages()
         self._app = app
         self._context = context
@@ -48,8 +53,18 @@ class Responder:
         self._journal = journal
         self._replies: dict[str, State] = {}
         """The last request of each type, by its fingerprint, with the reply."""
+        self._model = model
+        self.ending: Packet | None = None
+        """The run's last message, from when it comes until the run goes on."""
+        self.keep_final: Callable[[Packet], None] = lambda _: None
         metrics.alarms_raised.inc(0)
         if store and (saved := store.load()):
+            if saved["model"] != model:
+                raise InputError(
+                    f"{store.folder} holds the state of another model, or of other classes or "
+                    "columns. Restore the task, or name a new --state folder."
+                )
+            self.ending = None if saved["ending"] is None else _thaw(saved["ending"])
             context.run_id = saved["run"]
             state = unpack(_thaw(saved["context"]))
             assert isinstance(state, RecordDict)
@@ -62,12 +77,20 @@ class Responder:
             self._context.run_id, self._context.state = request.head.run, RecordDict()
             self._memory.clear()
             self._replies.clear()
+        if request.head.type == FINISHED:
+            self.keep_final(request)
+            self.ending = request
+            self.commit()
+            return pack(RecordDict(), request=request.head.request)
+        self.ending = None
         # Without a store there is no link that could deliver a request twice.
         fingerprint = _fingerprint(request) if self._store else None
         if (last := self._replies.get(request.head.type)) and last["request"] == fingerprint:
             reply = _thaw(last["reply"])
             reply.head.request = request.head.request
             return reply
+        if not fingerprint or self._memory.get(TURN, {}).get("request") != fingerprint:
+            self._memory[TURN] = {"request": fingerprint}
         try:
             reply = self._answer(request)
         except NoAnswer:
@@ -81,10 +104,13 @@ class Responder:
                 log.error("cannot answer: %s", printable(str(error)), exc_info=unforeseen)
             failure = Error(_APP_FAILED, f"{type(error).__name__}: {error}")
             return pack(failure, request=request.head.request)
+        del self._memory[TURN]
         if fingerprint:
+            # Bounded, since the parent chooses the types.
+            earlier = [item for item in self._replies.items() if item[0] != request.head.type]
+            self._replies = dict(earlier[-_KEPT_REPLIES:])
             self._replies[request.head.type] = {"request": fingerprint, "reply": _freeze(reply)}
-            self._commit()
-        self._journal.clear()
+        self.commit()
         return reply
 
     def _answer(self, request: Packet) -> Packet:
@@ -107,16 +133,20 @@ class Responder:
         self._metrics.alarms_raised.inc(records.status_of(reply).get(records.ALARM) is True)
         return pack(reply.content, request=head.request)
 
-    def _commit(self) -> None:
-        assert self._store
+    def commit(self) -> None:
+        entries, self._journal[:] = list(self._journal), []
+        if not self._store:
+            return
         state = {
+            "model": self._model,
+            "ending": _freeze(self.ending) if self.ending else None,
             "run": self._context.run_id,
             "context": _freeze(pack(self._context.state)),
             "memory": self._memory,
             "replies": self._replies,
         }
         with self._metrics.phase("commit"):
-            self._store.commit(state, self._context.run_id, self._journal)
+            self._store.commit(state, self._context.run_id, entries)
 
 
 def _freeze(packet: Packet) -> NDArray[np.uint8]:

@@ -9,6 +9,7 @@ from common.config.section import Section
 
 ACCEPTED = "accepted"
 BANNED = "banned"
+MOST_NOTES = 2000
 
 Reason = Annotated[str, AfterValidator(lambda text: printable(text, 60))]
 
@@ -33,5 +34,5 @@ class EdgeReport(Section):
     verdicts: list[Verdict] = Field(default_factory=list)
     uplink_bytes: int = Field(0, ge=0, le=2**53)
     notes: list[Annotated[str, AfterValidator(printable)]] = Field(
-        default_factory=list, max_length=2000
+        default_factory=list, max_length=MOST_NOTES
     )

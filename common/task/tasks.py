@@ -18,10 +18,11 @@ from common.task.data import Split, StoredData, samples_from_code
 from common.task.models import build_model
 from common.task.pretrained import load_pretrained
 from common.training.network import Network, seed_torch
+from common.training.randomness import derive
 from common.training.samples import Samples
 from common.training.trainer import Recipe, Trainer
 
-_SCHEMA, _FROZEN = "data-schema", "frozen-weights"
+_SCHEMA, _FROZEN, _LAYERS = "data-schema", "frozen-weights", "layers"
 _FROZEN_TOLERANCE = 1e-4
 
 
@@ -101,8 +102,14 @@ class Task:
     @cached_property
     def terms(self) -> dict[str, Any]:
         """What is never sent but must be equal everywhere. Each request carries these marks."""
-        terms: dict[str, Any] = {_SCHEMA: self.schema.digest}
+        layers = [(key, a.shape, a.dtype.name) for key, a in sorted(self.network.initial.items())]
+        terms: dict[str, Any] = {_SCHEMA: self.schema.digest, _LAYERS: derive(layers).hex()[:16]}
         return terms | ({_FROZEN: mark} if (mark := self.network.frozen_mark()) else {})
+
+    @property
+    def signature(self) -> str:
+        """State that was stored under another signature does not fit this task."""
+        return f"{self.terms[_LAYERS]}-{self.terms[_SCHEMA]}"
 
     def check_terms(self, theirs: Mapping[str, Any]) -> None:
         """A stock strategy sends no marks, and nothing can be checked."""
@@ -112,6 +119,10 @@ class Task:
             raise InputError(
                 "This node and its parent differ in their classes or columns. "
                 "Give both their kits from the latest provisioning."
+            )
+        if theirs.get(_LAYERS) != self.terms[_LAYERS]:
+            raise InputError(
+                "This node and its parent have different models. Give both the same task file."
             )
         (norm, own), other = self.terms.get(_FROZEN, (0, 0)), theirs.get(_FROZEN, (0, 0))
         # Within a tolerance, since processors round a seeded initialisation differently.

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 Weights = dict[str, NDArray[Any]]
@@ -47,6 +48,10 @@ class Layout:
                 moved = base[key] + update[span].reshape(base[key].shape)
                 model[key] = np.asarray(moved, dtype=base[key].dtype)
         return model
+
+
+def to_safetensors(model: Weights) -> bytes:
+    return safetensors.numpy.save({key: np.asarray(a, order="C") for key, a in model.items()})
 
 
 def byte_size(model: Weights) -> int:

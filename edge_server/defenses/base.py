@@ -96,3 +96,9 @@ class Defense(Section):
 
     def banned(self, state: Mapping[str, Any]) -> set[str]:
         return set()
+
+    def penalties(self, state: Mapping[str, Any]) -> Mapping[str, float]:
+        return {}
+
+    def pardon(self, child: str, state: dict[str, Any]) -> None:
+        """The operator has lifted the child's ban."""

@@ -1,8 +1,9 @@
 """Running a round's updates through a list of stages."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,14 +62,15 @@ class Chain:
     def caveats(self, senders: int) -> list[str]:
         return [f"{name} {text}" for name, stage in self.stages if (text := stage.caveat(senders))]
 
-    def _each(self, round: Round) -> list[tuple[str, Defense, Round]]:
+    def _with_state(self, state: dict[str, Any]) -> Iterator[tuple[str, Defense, dict[str, Any]]]:
         # State is filed under the stage's name, so that it survives a change of the chain.
-        each, seen = [], Counter[str]()
+        seen = Counter[str]()
         for name, stage in self.stages:
             seen[name] += 1
-            state = round.state.setdefault(f"{name}#{seen[name]}", {})
-            each.append((name, stage, round.for_stage(state)))
-        return each
+            yield name, stage, state.setdefault(f"{name}#{seen[name]}", {})
+
+    def _each(self, round: Round) -> list[tuple[str, Defense, Round]]:
+        return [(n, stage, round.for_stage(own)) for n, stage, own in self._with_state(round.state)]
 
     def brief(self, children: Sequence[str], round: Round) -> Briefing:
         briefing: Briefing = {name: {} for name in children}
@@ -118,8 +120,16 @@ class Chain:
             rollback = stage.review(rollback.model if rollback else candidate, own) or rollback
         return rollback
 
-    def banned(self, round: Round) -> set[str]:
-        return {name for _, stage, own in self._each(round) for name in stage.banned(own.state)}
+    def banned(self, state: dict[str, Any]) -> set[str]:
+        return {name for _, stage, own in self._with_state(state) for name in stage.banned(own)}
+
+    def penalties(self, state: dict[str, Any]) -> dict[str, float]:
+        each = (stage.penalties(own) for _, stage, own in self._with_state(state))
+        return {name: float(value) for found in each for name, value in found.items()}
+
+    def pardon(self, child: str, state: dict[str, Any]) -> None:
+        for _, stage, own in self._with_state(state):
+            stage.pardon(child, own)
 
 
 def _per_sender(stage: str, what: str, values: ArrayLike, count: int) -> Floats:

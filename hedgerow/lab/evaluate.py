@@ -13,8 +13,8 @@ from common.identity.kit import Kit
 from common.protocol.arrays import Unfit, read_like, to_record
 from common.task.tasks import task_of
 from hedgerow.lab.truth import GroundTruth
+from hedgerow.node.member import fix_threads
 from hedgerow.node_configs import NodeConfigs
-from hedgerow.nodes import fix_threads
 
 
 def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:

@@ -44,12 +44,15 @@ class LocalGrid(ChildGrid):
     def __init__(self, tier: Tier, children: Mapping[str, Submit], baton: Baton) -> None:
         super().__init__(tier.serving.children, tier.metrics)
         self._children = children
-        self._limit = tier.reply_limit
+        self._limit = tier.limits.body
         self._baton = baton
         self._answers: dict[int, Future[Packet | None]] = {}
 
     def connected(self) -> Collection[str]:
         return self.names.values()
+
+    def pause(self, seconds: float) -> None:
+        pass
 
     def _send(self, requests: list[Request]) -> None:
         for request in requests:
@@ -58,7 +61,9 @@ class LocalGrid(ChildGrid):
                 request.packet
             )
 
-    def _wait_for_replies(self, requests: list[Request], timeout: float | None) -> None:
+    def _wait_for_replies(
+        self, requests: list[Request], timeout: float | None, quorum: int
+    ) -> None:
         with self._baton.put_down():
             replies = [self._answers.pop(r.packet.head.request).result() for r in requests]
         for request, reply in zip(requests, replies, strict=True):

@@ -10,7 +10,7 @@ import torch
 from cloud_server.cloud import Record, new_run_id
 from cloud_server.run_folder import RunFolder
 from common.config.errors import RunError
-from hedgerow.nodes import fix_threads
+from hedgerow.node.member import fix_threads
 from hedgerow.plan import Plan
 
 

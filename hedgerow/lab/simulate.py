@@ -16,14 +16,14 @@ from common.link.uplink import Responder
 from common.link.wire import Packet
 from common.metrics.node import NodeMetrics
 from edge_server.tier import Tier
+from hedgerow.ca.provision import reproducible_secret
 from hedgerow.lab.local_grid import Baton, LocalGrid, Submit
 from hedgerow.lab.processes import Subprocess
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
 from hedgerow.malicious import corrupt
-from hedgerow.nodes import Member
+from hedgerow.node.member import Member
 from hedgerow.plan import Plan
-from hedgerow.provision import reproducible_secret
 
 
 def simulate(

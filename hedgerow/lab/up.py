@@ -16,14 +16,15 @@ from cloud_server.cloud import Record
 from cloud_server.run_folder import RunFolder
 from common.config.schema import CLOUD
 from common.identity.kit import Kit
+from hedgerow.ca.provision import provision
 from hedgerow.lab.processes import Subprocess
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
 from hedgerow.logs import log_to_stderr
 from hedgerow.malicious import collude
-from hedgerow.nodes import run_cloud, run_members
+from hedgerow.node.running import run_members
 from hedgerow.plan import Plan
-from hedgerow.provision import provision
+from hedgerow.servers import run_cloud
 
 _ANY_PORT = "127.0.0.1:0"
 _FAREWELL_S = 10.0
@@ -109,10 +110,12 @@ class _Launcher:
         def on_ready(link: str | None, metrics: str) -> None:
             pipe.send((link, metrics))
 
+        def on_summary(_: Path, summary: dict[str, Any]) -> None:
+            pipe.send(summary)
+
         if config.role == "cloud":
             lab = (self._run, GroundTruth.of(self._plan))
-            _, summary = run_cloud(kits[0], states[0], self._out.path, pipe.send, on_ready, lab)
-            pipe.send(summary)
+            run_cloud(kits[0], states[0], self._out.path, pipe.send, on_summary, on_ready, lab)
         else:
             run_members(kits, states, on_ready, collude if config.attack else None)
             pipe.send(None)

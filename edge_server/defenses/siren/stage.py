@@ -47,6 +47,13 @@ class Siren(Defense):
     def banned(self, state: Mapping[str, Any]) -> set[str]:
         return set(state.get("banned", ()))
 
+    def penalties(self, state: Mapping[str, Any]) -> Mapping[str, float]:
+        return dict(state.get("penalties", {}))
+
+    def pardon(self, child: str, state: dict[str, Any]) -> None:
+        state["banned"] = sorted(self.banned(state) - {child})
+        state.get("penalties", {}).pop(child, None)
+
     def brief(self, children: Sequence[str], round: Round) -> Briefing:
         sigmas = self.sigmas if self._is_hardened else 0.0
         dismissed = set(round.state.get("dismissed", ()))

@@ -1,0 +1,148 @@
+"""Who a server's children are: those in its kit, plus the enrolled, less the revoked."""
+
+import logging
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from common.config.node import Child, NodeConfig
+from common.identity.certificates import is_issued_by, key_id_in, read_identity
+from common.identity.revocations import Revocations
+from common.state.store import State, Store
+
+log = logging.getLogger("hedgerow.link")
+
+
+class Roster:
+    """The link's thread changes it, and each change is on disk before it is acknowledged."""
+
+    def __init__(self, config: NodeConfig, ca: bytes = b"", store: Store | None = None) -> None:
+        assert config.serving
+        self.name = config.name
+        self._serving = config.serving
+        self._ca = ca
+        self._store = store
+        self._lock = threading.Lock()
+        self._saved: State = {"certificates": {}, "revoked": "", "pardons": {}, "told": {}}
+        self._saved |= store.roster if store else {}
+        self._seen: dict[str, str] = {}
+        self.round = 0
+        """The last finished round, for the journal."""
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        """`children` is replaced and never changed, so that a round can keep its own."""
+        self._revoked = Revocations.verified(self._saved["revoked"], self._ca) or Revocations()
+        children = dict(self._serving.children)
+        revoked = set(self._revoked.keys)
+        for name, text in sorted(self._saved["certificates"].items()):
+            if self.is_revoked(text.encode()):
+                continue
+            revoked.discard(name)
+            peer = read_identity(text.encode())
+            if not peer.is_enrolled:
+                continue
+            if peer.parent == self.name:
+                children.setdefault(name, Child(max_samples=peer.max_samples))
+            elif (edge := children.get(peer.parent or "")) and name not in edge.clients:
+                cap = edge.max_samples and peer.max_samples and edge.max_samples + peer.max_samples
+                children[peer.parent or ""] = Child(max_samples=cap, clients=[*edge.clients, name])
+        own = self._serving.children.keys() | self._saved["certificates"].keys()
+        self.revoked = sorted(revoked & own)
+        self.children = {name: child for name, child in children.items() if name not in revoked}
+
+    def _change(self, **changes: Any) -> None:
+        if self._store:
+            self._store.save_roster(self._saved | changes)
+        self._saved = self._saved | changes
+        self._rebuild()
+
+    def note(self, event: str, node: str, detail: str) -> None:
+        log.warning("%s: %s", node, detail)
+        if self._store:
+            entry = {"event": event, "node": node, "by": self.name, "detail": detail}
+            self._store.note(entry | {"round": self.round + 1})
+
+    def is_revoked(self, certificate: bytes) -> bool:
+        keys = self._revoked.keys.get(read_identity(certificate).name)
+        return bool(keys and key_id_in(certificate) in keys)
+
+    def refusal(self, certificate: bytes) -> str | None:
+        """Why the holder is no child of this server. TLS has checked the CA's signature."""
+        peer, wanted = read_identity(certificate), self._serving.child_role
+        if self.is_revoked(certificate):
+            return f"the certificate of {peer.name} is revoked"
+        if peer.role != wanted:
+            return f"{self.name} serves {wanted}s, but {peer.name} has the role {peer.role}"
+        if peer.parent != self.name:
+            return f"the parent of {peer.name} is {peer.parent}, not {self.name}"
+        if peer.name not in self._serving.children and not peer.is_enrolled:
+            return f"{peer.name} is not among the children in the kit of {self.name}"
+        return None
+
+    def admit(self, certificate: bytes) -> None:
+        peer, text = read_identity(certificate), certificate.decode()
+        with self._lock:
+            self._seen[peer.name] = text
+            if peer.is_enrolled or peer.name in self._revoked.keys:
+                self._keep({peer.name: text})
+
+    def _keep(self, certificates: dict[str, str]) -> None:
+        known = self._saved["certificates"]
+        if any(known.get(name) != text for name, text in certificates.items()):
+            newcomers = [name for name in certificates if name not in known]
+            self._change(certificates=known | certificates)
+            for name in newcomers:
+                self.note("enrolment", name, "joined the federation")
+
+    def vouch(self, edge: str, certificates: Iterable[str]) -> None:
+        """An edge shows the certificates of its enrolled clients. It cannot invent any."""
+        sound = {}
+        for text in certificates:
+            if is_issued_by(pem := text.encode(), self._ca):
+                peer = read_identity(pem)
+                if peer.is_enrolled and peer.parent == edge and not self.is_revoked(pem):
+                    sound[peer.name] = text
+        with self._lock:
+            self._keep(sound)
+
+    def enrolled(self) -> dict[str, str]:
+        """The certificates of this server's own enrolled children."""
+        children, certificates = self.children, self._saved["certificates"]
+        return {n: certificates[n] for n in children if n not in self._serving.children}
+
+    @property
+    def revocations(self) -> tuple[int, str]:
+        """How many keys the signed list has, and the list."""
+        return self._revoked.count, self._saved["revoked"]
+
+    def revoke(self, signed: str) -> bool:
+        """Take a longer list than the one in force. False if the CA did not sign it."""
+        if not (latest := Revocations.verified(signed, self._ca)):
+            return False
+        with self._lock:
+            if latest.count > self._revoked.count:
+                names = [n for n, keys in latest.keys.items() if keys != self._revoked.keys.get(n)]
+                # A child that is here with a newer key stays.
+                present = {name: self._seen[name] for name in names if name in self._seen}
+                self._change(revoked=signed, certificates=self._saved["certificates"] | present)
+                for name in names:
+                    self.note("revocation", name, "its key is revoked")
+        return True
+
+    @property
+    def pardons(self) -> dict[str, int]:
+        """How often each child has been unbanned. A round applies those it has not yet seen."""
+        return dict(self._saved["pardons"])
+
+    def pardon(self, child: str) -> None:
+        with self._lock:
+            self._change(pardons=self.pardons | {child: self.pardons.get(child, 0) + 1})
+            self.note("unban", child, "unbanned by the operator")
+
+    def told_of(self, ending: str) -> set[str]:
+        return set(self._saved["told"].get(ending, ()))
+
+    def remember_told(self, ending: str, children: Iterable[str]) -> None:
+        with self._lock:
+            self._change(told={ending: sorted(children)})

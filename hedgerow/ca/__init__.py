@@ -1,0 +1,1 @@
+"""What is done with the federation's CA: provisioning, enrolling and revoking."""

@@ -1,0 +1,38 @@
+"""The settings of a device that the federation file does not name."""
+
+from pathlib import Path
+
+from common.config.errors import InputError
+from common.config.node import NodeConfig, Parent
+from common.config.schema import CLOUD, Federation
+from common.training.randomness import derive
+from hedgerow.ca.registry import Registry
+from hedgerow.node_configs import FIRST_METRICS_PORT
+
+
+def newcomer_config(registry: Registry, name: str, parent: str, data: str | None) -> NodeConfig:
+    server, cloud = registry.entry(parent).config, registry.entry(CLOUD).config
+    if not server.serving or server.serving.child_role != "client":
+        servers = [e.config for e in registry.records.nodes.values() if e.config.serving]
+        usable = [s.name for s in servers if s.serving and s.serving.child_role == "client"]
+        raise InputError(f"{parent} serves no clients. Choose --parent from: {', '.join(usable)}.")
+    assert cloud.plan
+    federation = Federation.parse(cloud.plan.config)
+    own = {key: getattr(federation.task, key) for key in ("client_app", "run_config", "device")}
+    data = data and str(Path(cloud.origin or "", data))
+    # In an experiment it shares the part of one other client.
+    index = int.from_bytes(derive("share", name)) % max(cloud.share.clients, 1)
+    names = list(dict.fromkeys([*registry.records.nodes, name]))
+    return cloud.model_copy(
+        update={
+            "name": name,
+            "role": "client",
+            "task": cloud.task.model_copy(update=own),
+            "share": cloud.share.model_copy(update={"index": index}),
+            "data": data or federation.data_of(name, "client"),
+            "metrics": f"127.0.0.1:{FIRST_METRICS_PORT + names.index(name)}",
+            "parent": Parent(name=parent, address=server.serving.address),
+            "serving": None,
+            "plan": None,
+        }
+    )

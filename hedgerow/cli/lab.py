@@ -1,0 +1,94 @@
+"""Commands for experiments on one machine."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from common.config.errors import InputError
+from hedgerow.cli.options import (
+    AsJson,
+    File,
+    Out,
+    Sets,
+    load_plan,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def up(file: File = None, out: Out = None, overrides: Sets = None) -> None:
+    """Run a federation here, as real processes over mutual TLS."""
+    plan = load_plan(file, overrides)
+    from hedgerow.lab.up import up
+    from hedgerow.progress import Display
+
+    with Display(plan.federation.rounds) as display:
+        display.say(plan.describe())
+        result = up(plan, out, display.round, display.say)
+    display.summary(*result)
+
+
+@app.command()
+def simulate(
+    file: File = None,
+    out: Out = None,
+    overrides: Sets = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="Training processes. By default one a core.")
+    ] = None,
+) -> None:
+    """Run the same federation without sockets, as fast as possible."""
+    plan = load_plan(file, overrides)
+    from hedgerow.lab.simulate import simulate
+    from hedgerow.progress import Display
+
+    with Display(plan.federation.rounds) as display:
+        display.say(plan.describe())
+        result = simulate(plan, out, display.round, workers)
+    display.summary(*result)
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write a federation.toml and a task.py to start from."""
+    templates = Path(__file__).parent.with_name("templates")
+    names = ("federation.toml", "task.py")
+    if taken := [folder / name for name in names if (folder / name).exists()]:
+        raise InputError(f"{taken[0]} exists already. Name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            (folder / name).write_bytes((templates / name).read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Name another folder."
+        ) from None
+    print(f"Wrote {' and '.join(names)}. Try: hedgerow up {shlex.quote(str(folder / names[0]))}")
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, Argument(help="A finished run's folder.")],
+    kits: Annotated[
+        list[Path] | None, Argument(metavar="[KIT...]", help="Attackers' kits.")
+    ] = None,
+) -> None:
+    """Score a run's model; given attackers' kits, also their success."""
+    from hedgerow.lab.evaluate import evaluate
+    from hedgerow.progress import Display
+
+    Display().summary(run, evaluate(run, kits or []))
+
+
+@app.command("list")
+def list_methods(as_json: AsJson = False) -> None:
+    """Show the defenses and attacks, with their options."""
+    from hedgerow.methods import describe_methods, format_methods
+
+    methods = describe_methods()
+    print(json.dumps(methods, indent=2) if as_json else format_methods(methods))

@@ -1,0 +1,108 @@
+"""Commands that look into a deployed federation, or use its model."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from common.config.errors import InputError, RunError
+from hedgerow.cli.options import (
+    STATES,
+    AsJson,
+    Data,
+    KitFolder,
+    StateFolder,
+    TaskFile,
+    read_kit,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def status(kit: KitFolder, as_json: AsJson = False) -> None:
+    """Show a running server's nodes. The cloud's kit shows every tier; a client's, itself."""
+    own = read_kit(kit)
+    from common.protocol.status import Question
+    from hedgerow.node.calls import ask, routes_to
+    from hedgerow.node.status import format_status
+
+    answer = ask(own.credentials, routes_to(own.config), Question(action="status"))
+    if not answer.servers:
+        raise RunError("The server's answer holds no status.")
+    as_text = answer.model_dump_json(include={"servers"}, indent=2)
+    print(as_text if as_json else format_status(answer.servers))
+
+
+@app.command()
+def unban(
+    kit: Annotated[Path, Argument(metavar="KIT", help="The kit of the node's parent.")],
+    node: Annotated[str, Argument(help="The banned node.")],
+) -> None:
+    """Lift a ban at a running server, and clear the node's penalty."""
+    own = read_kit(kit)
+    from common.protocol.status import Question
+    from hedgerow.node.calls import ask, routes_to
+
+    if not own.config.serving:
+        raise InputError(f"{kit} is a client's kit. Give that of the banned node's parent.")
+    ask(own.credentials, routes_to(own.config), Question.parse({"action": "unban", "node": node}))
+    print(f"{own.config.name} counts {node} again from its next round.")
+
+
+@app.command()
+def doctor(kit: KitFolder, task: TaskFile = None, data: Data = None) -> None:
+    """Check a node's certificate, data, model, clock, and the way to its parent."""
+    own = read_kit(kit, task=task, data=data)
+    from hedgerow.node.doctor import Doctor
+
+    failures = 0
+    for name, outcome, text in Doctor(own).examine():
+        print(f"{outcome:<5} {name:<13} {text}", flush=True)
+        failures += outcome == "FAIL"
+    if failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def audit(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A server's state, or a run's folder.")],
+    node: Annotated[str | None, Option(help="Only this node.")] = None,
+    number: Annotated[int | None, Option("--round", help="Only this global round.")] = None,
+    kinds: Annotated[
+        list[str] | None, Option("--event", help="Only this kind, such as ban. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List verdicts, alarms, bans, rollbacks, enrolments and revocations."""
+    from common.config.section import suggest
+    from hedgerow.audit import KINDS, format_event, read_events
+
+    if unknown := sorted(set(kinds or ()) - set(KINDS)):
+        raise InputError(f"--event: there is no kind {unknown[0]!r}. {suggest(unknown[0], KINDS)}")
+    for event in read_events(folder):
+        is_wanted = node in (None, event["node"]) and number in (None, event["round"])
+        if is_wanted and event["event"] in (kinds or KINDS):
+            print(json.dumps(event) if as_json else format_event(event))
+
+
+@app.command()
+def predict(
+    kit: KitFolder,
+    source: Annotated[Path, Argument(metavar="INPUT", help="A CSV file, an image or a folder.")],
+    model: Annotated[
+        Path | None, Option(help="By default the final model in the node's state.")
+    ] = None,
+    state: StateFolder = None,
+    task: TaskFile = None,
+) -> None:
+    """Apply the final model to new data, and print a line of JSON for each row or image."""
+    config = read_kit(kit, task=task).config
+    from hedgerow.node.member import MODEL_FILE
+    from hedgerow.node.predict import predict
+
+    file = model or (state or STATES / config.name) / MODEL_FILE
+    for answer in predict(config, file, source):
+        print(json.dumps(answer))

@@ -1,0 +1,1 @@
+"""A federation as containers: for Docker Compose, or for Kubernetes."""

@@ -1,0 +1,124 @@
+"""Which containers a federation needs, and what each one may see."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from common.config.errors import InputError
+from common.config.node import NodeConfig
+from common.config.paths import paths_in
+from common.config.schema import CLOUD, Federation
+from common.training.randomness import derive
+from hedgerow.plan import Plan
+
+LINK_PORT = 7400
+FIRST_METRICS_PORT = 9400
+USER = 10001
+
+_FILES = PurePosixPath("/files")
+_RESERVED = {"provision", "prometheus", "prometheus-web", "grafana", "localhost"}
+
+
+def host_name(node: str) -> str:
+    """A DNS label of its own, short enough for the suffixes that Kubernetes adds."""
+    is_label = re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", node)
+    if is_label and node not in _RESERVED and not node.endswith("-metrics"):
+        return node
+    stem = re.sub(r"^[^a-z]*", "", re.sub(r"[^a-z0-9]", "-", node.lower()))[:33] or "node"
+    return f"{stem}-{derive(node).hex()[:6]}"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One container. It runs one node, or the clients of one server that collude."""
+
+    nodes: list[NodeConfig]
+
+    @property
+    def first(self) -> NodeConfig:
+        return self.nodes[0]
+
+    @property
+    def host(self) -> str:
+        return host_name(self.first.name)
+
+    @property
+    def target(self) -> str:
+        """In the Dockerfile, and the command too."""
+        return "attacker" if self.first.attack else self.first.role
+
+    @property
+    def kits(self) -> dict[str, str]:
+        """Where each node's kit is mounted."""
+        return {n.name: "/kit" if len(self.nodes) == 1 else f"/kit/{n.name}" for n in self.nodes}
+
+    @property
+    def metrics_ports(self) -> dict[str, int]:
+        return {node.name: port for port, node in enumerate(self.nodes, FIRST_METRICS_PORT)}
+
+    @property
+    def arguments(self) -> list[str]:
+        out = ["--out", "/state/run"] if self.target == "cloud" else []
+        return [self.target, *self.kits.values(), "--state", "/state", *out]
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return outermost({path for node in self.nodes for path in _files_of(node)})
+
+
+def _files_of(node: NodeConfig) -> list[Path]:
+    """Its code and its own data. The task's whole folder could hold other nodes' data and keys."""
+    task, unused = node.task, dict[str, Any]()
+    if node.role != "cloud":
+        unused["test"] = None
+        if node.data:
+            unused["dataset"] = ""
+    paths = paths_in(node.model_copy(update={"task": task.model_copy(update=unused)}))
+    for folder in {path.parent for path in paths if path.suffix == ".py"}:
+        packages = (marker.parent for marker in folder.glob("*/__init__.py"))
+        paths += [*folder.glob("*.py"), *packages]
+    return [Path(os.path.normpath(path)) for path in paths]
+
+
+def outermost(paths: set[Path]) -> list[Path]:
+    return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+
+class Fleet:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        coalition = {name: place for place, names in enumerate(plan.coalitions) for name in names}
+        groups = defaultdict(list)
+        for name, node in plan.nodes.items():
+            if node.task.device != "cpu":
+                raise InputError(f'{name}: the images have torch for CPUs. Set device = "cpu".')
+            colludes = node.role == "client" and name in coalition
+            groups[(coalition[name], plan.topology.parents[name]) if colludes else name].append(
+                node
+            )
+        self.units = [Unit(nodes) for nodes in groups.values()]
+        folders = [os.path.normpath(path.parent) for path in paths_in(plan.federation)]
+        self._base = os.path.commonpath([os.path.normpath(plan.folder), *folders])
+
+    def relative(self, path: str | Path) -> str:
+        return Path(os.path.relpath(path, self._base)).as_posix()
+
+    def inside(self, path: str | Path) -> str:
+        """Where containers have a file of this machine."""
+        return str(_FILES / self.relative(path))
+
+    def federation(self, changes: dict[str, dict[str, str]]) -> Federation:
+        """With the addresses that nodes have in containers, and then `changes` to each node."""
+        values = self.plan.federation.model_dump(exclude_unset=True)
+        for unit in self.units:
+            for name, port in unit.metrics_ports.items():
+                node = values.setdefault("nodes", {}).setdefault(name, {})
+                node["metrics"] = f"0.0.0.0:{port}"
+                if name == CLOUD or name in self.plan.topology.edges:
+                    node |= {"address": f"{unit.host}:{LINK_PORT}", "bind": f"0.0.0.0:{LINK_PORT}"}
+                node |= changes.get(name, {})
+        return Federation.parse(values)

@@ -1,0 +1,101 @@
+"""A client or an edge, as its parent sees it."""
+
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from flwr.app import Context, RecordDict, UserConfig
+from threadpoolctl import threadpool_limits
+
+from client.device import Device
+from client.stock_app import load_stock_app
+from common.config.errors import InputError, RunError
+from common.config.node import NodeConfig
+from common.link.grid import ChildGrid, node_id
+from common.link.wire import Limits, Packet
+from common.metrics.node import NodeMetrics
+from common.protocol.arrays import Unfit, read_like
+from common.protocol.final_model import unseal
+from common.protocol.packing import packing
+from common.protocol.participant import Participant
+from common.protocol.responder import App, Responder
+from common.state.store import State, Store
+from common.training.samples import Samples
+from common.training.weights import to_safetensors
+
+if TYPE_CHECKING:
+    from edge_server.tier import Tier
+
+log = logging.getLogger("hedgerow.node")
+
+MODEL_FILE = "model.safetensors"
+
+
+def fix_threads() -> None:
+    """The number of threads changes how sums round, and so the bits of the model."""
+    torch.set_num_threads(1)
+    threadpool_limits(1, "blas")
+
+
+@dataclass
+class Member:
+    config: NodeConfig
+    metrics: NodeMetrics
+    app: App
+    participant: Participant | None = None
+    samples: Samples | None = None
+
+    @classmethod
+    def client(cls, config: NodeConfig, metrics: NodeMetrics) -> "Member":
+        if config.task.client_app:
+            return cls(
+                config, metrics, load_stock_app(config.task.client_app, (config.seed, config.name))
+            )
+        device = Device(config, metrics)
+        return cls(config, metrics, device.app(), device, device.samples)
+
+    @classmethod
+    def edge(cls, config: NodeConfig, tier: "Tier", grid: ChildGrid) -> "Member":
+        from edge_server.edge import Edge
+
+        edge = Edge(tier, grid)
+        return cls(config, tier.metrics, edge.app(), edge, tier.root_samples)
+
+    def responder(self, store: Store | None) -> Responder:
+        config, share = self.config, self.config.share
+        node_config: UserConfig = {
+            "name": config.name,
+            "partition-id": share.index,
+            "num-partitions": share.clients,
+        }
+        context = Context(
+            0, node_id(config.name), node_config, RecordDict(), dict(config.task.run_config)
+        )
+        if not (own := self.participant):
+            memory: State = {}
+            return Responder(packing(self.app, memory), context, self.metrics, store, memory, [])
+        app, signature = packing(self.app, own.memory), own.task.signature
+        responder = Responder(app, context, self.metrics, store, own.memory, own.journal, signature)
+        own.commit = responder.commit
+        return responder
+
+    @property
+    def limits(self) -> Limits:
+        """A stock ClientApp's model is not known here."""
+        return Limits.for_model(self.participant.network.initial) if self.participant else Limits()
+
+    def keep_final(self, ca: bytes, store: Store, packet: Packet) -> None:
+        try:
+            arrays, terms = unseal(packet, ca)
+            if own := self.participant:
+                own.task.check_terms(dict(terms))
+                model = own.network.whole(read_like(arrays, own.network.initial))
+            else:
+                model = {key: array.numpy() for key, array in arrays.items()}
+        except (Unfit, InputError) as error:
+            raise RunError(
+                f"Refused the final model that {self.config.name} was sent: {error}\n"
+                "Take model.safetensors from the cloud's run folder."
+            ) from None
+        log.info("the final model is in %s", store.put(MODEL_FILE, to_safetensors(model)))

@@ -1,0 +1,70 @@
+"""Running a final model on new rows or images, prepared as the training data was."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+
+from common.config.data_schema import DataSchema
+from common.config.errors import InputError
+from common.config.node import NodeConfig
+from common.protocol.arrays import Unfit, read_like, to_record
+from common.task.corpus import as_dataset
+from common.task.image_folder import images_in, read_images
+from common.task.tasks import task_of
+from common.training.samples import Samples
+
+_IMAGES_AT_ONCE = 1024
+
+
+def predict(config: NodeConfig, model_file: Path, source: Path) -> Iterator[dict[str, Any]]:
+    task = task_of(config)
+    network, schema = task.network, task.schema
+    if not schema.image_shape and not schema.features:
+        raise InputError(
+            "The task file prepares this model's inputs, so predict in your own code: "
+            "model.load_state_dict(safetensors.torch.load_file(MODEL))."
+        )
+    try:
+        stored = safetensors.numpy.load_file(model_file)
+        model = read_like(to_record(stored), network.whole(network.initial))
+    except (OSError, safetensors.SafetensorError, Unfit) as error:
+        raise InputError(
+            f"{model_file} is no final model of this task: {error}. "
+            "A node gets one when the run ends; name it with --model."
+        ) from None
+    for places, inputs in _inputs(source, schema):
+        batches = Samples(as_dataset((inputs, np.zeros(len(inputs), np.int64)))).in_order()
+        outputs, _ = network.outputs(model, batches)
+        for place, answer in zip(places, _answers(outputs, schema), strict=True):
+            yield place | answer
+
+
+def _inputs(
+    source: Path, schema: DataSchema
+) -> Iterator[tuple[list[dict[str, Any]], NDArray[Any]]]:
+    if schema.image_shape:
+        if not (paths := images_in(source) if source.is_dir() else [source]):
+            raise InputError(f"{source} holds no images. Name a folder of them, or one.")
+        for start in range(0, len(paths), _IMAGES_AT_ONCE):
+            some = paths[start : start + _IMAGES_AT_ONCE]
+            yield [{"file": str(path)} for path in some], read_images(some, schema)
+        return
+    from common.task.tables import open_table, table_inputs
+
+    table = open_table(source, schema)
+    yield [{"row": row} for row in table.cells.index.tolist()], table_inputs(table, schema)
+
+
+def _answers(outputs: NDArray[Any], schema: DataSchema) -> list[dict[str, Any]]:
+    if not schema.classes:
+        assert schema.label
+        values = outputs[:, 0].astype(np.float64) * schema.label.scale + schema.label.mean
+        return [{"value": float(f"{value:.7g}")} for value in values]
+    best = torch.from_numpy(outputs).softmax(dim=1).max(dim=1)
+    pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+    return [{"class": schema.classes[index], "probability": round(p, 4)} for index, p in pairs]
