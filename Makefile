@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
 
-.PHONY: install demo test test-system lint results proto
+.PHONY: install demo test test-system test-deploy chaos fuzz lint results proto
 
 install: $(INSTALLED)
 
@@ -21,9 +21,21 @@ demo: install
 test: install
 	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-# Also needs git, the package index, and prometheus and promtool on the PATH.
+# Also needs git and the package index, and on the PATH: prometheus, promtool, etcd,
+# kube-apiserver, kubectl and systemd-analyze.
 test-system: install
 	$(BIN)/pytest --quiet -m system -rs
+
+# Needs a Docker engine. COMPOSE, PYTHON_IMAGE and PROMETHEUS_IMAGE replace the usual ones.
+test-deploy: install
+	$(BIN)/pytest --quiet -m deploy -rs --durations=8
+
+chaos: install
+	$(BIN)/python benchmarks/chaos.py
+
+fuzz: install
+	$(BIN)/uv pip install --quiet --python .venv atheris
+	$(BIN)/python tests/fuzz_wire.py -max_total_time=600 -max_len=4096
 
 lint: install
 	$(BIN)/ruff check .
@@ -37,6 +49,11 @@ results: install
 	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/siren.py
+	$(BIN)/python benchmarks/compression.py
+	$(BIN)/python benchmarks/client_memory.py
+	$(BIN)/python benchmarks/chaos.py --publish
+	$(BIN)/python benchmarks/hostile.py --publish
+	$(BIN)/python benchmarks/soak.py
 
 # Code from the oldest supported generator loads on every later protobuf runtime.
 proto: install

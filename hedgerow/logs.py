@@ -32,4 +32,4 @@ def log_to_stderr(node: str = "", as_json: bool = False) -> None:
         # Libraries' lines and Python's warnings would otherwise break the format.
         logging.getLogger().addHandler(handler)
         logging.captureWarnings(True)
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        os.environ["GRPC_VERBOSITY"] = "NONE"

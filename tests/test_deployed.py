@@ -5,46 +5,16 @@ import os
 import signal
 
 import pytest
-from support import DEMO, HEDGEROW, Run, eventually, free_ports, hedgerow, scrape, sets
+from deployment import Deployment
+from support import DEMO, Run, eventually, hedgerow, scrape, sets
 
 from hedgerow.ca.provision import provision
 from hedgerow.plan import Plan
 
 
-class Deployment:
-    def __init__(self, processes, *overrides):
-        self._processes = processes
-        topology = Plan.load(None, overrides).topology
-        names = [*topology.servers, *topology.clients]
-        addresses = iter(f"127.0.0.1:{port}" for port in free_ports(2 * len(names)))
-        self.metrics = {name: next(addresses) for name in names}
-        self.overrides = [
-            *overrides,
-            *(f"nodes.{name}.address={next(addresses)}" for name in topology.servers),
-            *(f"nodes.{name}.metrics={address}" for name, address in self.metrics.items()),
-        ]
-        self.running = {}
-
-    def start(self, command, *names, extra=(), **options):
-        kits = [f"kits/{name}" for name in names]
-        self.running[names[0]] = self._processes.start(
-            names[0], HEDGEROW, command, *kits, *extra, **options
-        )
-
-    def wait_for(self, name, text):
-        eventually(lambda: text in self._processes.log(name))
-
-    def kill(self, name):
-        self.running[name].kill()
-        self.running[name].wait()
-
-    def exit_codes(self):
-        return {process.wait(120) for process in self.running.values()}
-
-
 def test_nodes_start_in_any_order_resume_and_give_the_simulations_model(tmp_path, processes, run):
     attack = "attack.0={name='label-flip', source=3, target=8, nodes=['client-0-1', 'client-0-2']}"
-    overrides = ("rounds=150", "edge.count=1", "edge.clients=3", "edge.quorum=1.0", attack)
+    overrides = ("rounds=60", "edge.count=1", "edge.clients=3", "edge.quorum=1.0", attack)
     deployment = Deployment(processes, *overrides)
     hedgerow(
         "provision",
@@ -56,7 +26,7 @@ def test_nodes_start_in_any_order_resume_and_give_the_simulations_model(tmp_path
     )
     deployment.start("client", "client-0-0")
     deployment.start("attacker", "client-0-1", "client-0-2")
-    deployment.wait_for("client-0-0", "no link to edge-0")
+    deployment.wait_for("client-0-0", "nothing listens on")
     deployment.start("edge", "edge-0")
     deployment.start("cloud", "cloud", extra=["--out=run"])
     deployment.wait_for("cloud", "round 8:")

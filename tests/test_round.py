@@ -8,15 +8,18 @@ from flat_grid import FlatGrid
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp.strategy import FedAvg
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
-from support import UNDEFENDED
+from support import APPS, UNDEFENDED
 
 from cloud_server.relay import read_report
+from common.config.errors import InputError
 from common.config.node import Child
 from common.link.flower_private import allow_messages
 from common.protocol.arrays import to_record
 from common.task.datasets import load_built_in
 from common.task.models import build_model
 from common.task.tasks import task_of
+from edge_server.defenses.catalog import DEFENSES
+from edge_server.strategy import DefendedStrategy
 from hedgerow.plan import Plan
 
 
@@ -118,3 +121,35 @@ def test_an_edge_speaks_only_for_itself_about_its_own_clients():
     assert (verdict.node, verdict.by, verdict.reason) == ("mine", "edge-0", "x  [2J")
     for junk in ("[" * 10_000, '{"uplink_bytes": -1}', '{"verdicts": [{"score": NaN}]}'):
         assert report_from(junk).model_dump(exclude_defaults=True) == {}
+
+
+@pytest.mark.parametrize("absurd", [2, 5])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"edge.defense={name}" for name in DEFENSES.built_in),
+        "edge.defense=flwr:FedAdam",
+        "edge.optimizer=momentum",
+        "edge.optimizer=adam",
+        "train.compression=8-bit",
+        "train.compression=top-k",
+    ],
+)
+def test_finite_but_absurd_updates_never_make_a_non_finite_model(run, monkeypatch, setting, absurd):
+    committed, judge = [], DefendedStrategy.judge
+
+    def spy(strategy, replies):
+        committed.extend(((result := judge(strategy, replies)).model or {}).values())
+        return result
+
+    monkeypatch.setattr(DefendedStrategy, "judge", spy)
+    apps = [f"nodes.client-0-{n}.client_app={APPS / 'absurd_client.py'}:app" for n in range(absurd)]
+    base = ("rounds=7", "train.steps=2", "edge.count=1", "edge.clients=5", "attack=[]", *UNDEFENDED)
+    result = run(*base, *apps, setting)
+    assert committed and all(np.isfinite(array).all() for array in committed)
+    assert "error" not in {verdict["reason"] for verdict in result.verdicts()}
+
+
+def test_a_model_over_the_message_limit_is_refused_with_both_sizes(run):
+    with pytest.raises(InputError, match=r"model has 0\.018\d* MiB.*edge\.max_message_mb is 0\.01"):
+        run("edge.max_message_mb=0.01")

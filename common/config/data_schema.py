@@ -15,7 +15,7 @@ def plain_text(text: str) -> str:
 
 
 def loose_text(text: str) -> str:
-    return plain_text(text).casefold()
+    return plain_text(unicodedata.normalize("NFKC", text)).casefold()
 
 
 class Column(Section):

@@ -71,11 +71,10 @@ def path_problem(credentials: Credentials, server: Parent) -> str | None:
             shown = ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"").encode()
     except TimeoutError:
         return f"{server.address} takes connections but does not answer. It may be frozen."
+    except (ConnectionError, ssl.SSLEOFError):
+        return f"{server.address} hangs up at once. {server.name} may be starting or stopping."
     except OSError as error:
-        return (
-            f"what listens on {server.address} does not speak Hedgerow's TLS ({error}). "
-            f"Wait for {server.name} if it is starting. Else: {wrong_address}"
-        )
+        return f"what listens on {server.address} does not speak TLS ({error}). {wrong_address}"
     if not is_issued_by(shown, credentials.ca):
         return (
             f"the server on {server.address} has a certificate from a foreign CA. "

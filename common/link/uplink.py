@@ -26,7 +26,7 @@ Responder = Callable[[Packet], Packet | None]
 """Answers a request, or gives None to let its deadline pass."""
 Outbox = SimpleQueue[bytes | None]
 
-CONTINUATION_S = 20.0
+CONTINUATION_S = 15.0
 """How long a node whose run was over looks for a parent that continues it."""
 
 _FIRST_PAUSE_S = 0.1
@@ -63,7 +63,7 @@ class Uplink:
         """A parent has one request open at a time, so a newer one makes the older pointless."""
         self._ending = stored_ending
         self._ends_at = time.monotonic() + CONTINUATION_S
-        self._is_leaving = False
+        self._is_leaving = self._was_connected = False
         self._is_idle = threading.Event()
         self._is_idle.set()
         if stored_ending:
@@ -103,7 +103,7 @@ class Uplink:
         """Redial until `hang_up`."""
         parent, pause_s, explained = self._parent, _FIRST_PAUSE_S, -math.inf
         while not self._is_leaving:
-            dialled, failure = time.monotonic(), None
+            dialled, failure, self._was_connected = time.monotonic(), None, False
             try:
                 self._connect(on_request)
                 cause = "it closed the stream"
@@ -113,9 +113,11 @@ class Uplink:
                 cause, failure = printable(error.details() or ""), error
                 if remedy := _REMEDIES.get(error.code()):
                     raise RunError(f"{parent.name} refused us: {cause}. {remedy}") from None
-            if time.monotonic() - dialled > _STEADY_S:
+            if self._was_connected and time.monotonic() - dialled > _STEADY_S:
                 pause_s, explained = _FIRST_PAUSE_S, -math.inf
-            if time.monotonic() - explained > _EXPLAIN_EVERY_S and not self.ending:
+            if self._was_connected and not self.ending:
+                log.warning("lost the link to %s, redialling: %s", parent.name, cause)
+            elif time.monotonic() - explained > _EXPLAIN_EVERY_S and not self.ending:
                 cause = explain(failure, self._credentials, parent) if failure else cause
                 log.warning("no link to %s at %s, retrying: %s", parent.name, parent.address, cause)
                 explained = time.monotonic()
@@ -132,6 +134,7 @@ class Uplink:
                 stream = join(iter(outbox.get, None), metadata=greeting)
                 if channel.PARENT_KEY in dict(stream.initial_metadata()):
                     log.info("connected to %s", self._parent.name)
+                    self._was_connected = True
                     self._is_idle.clear()
                     self._metrics.parent_connected.set(1)
                     self._put_off_the_end(math.inf)
@@ -144,7 +147,7 @@ class Uplink:
                         on_request(self)
             finally:
                 outbox.put(None)
-                if not self._is_idle.is_set():
+                if self._was_connected:
                     self._put_off_the_end(CONTINUATION_S)
                 self._is_idle.set()
                 self._metrics.parent_connected.set(0)

@@ -10,7 +10,20 @@ from common.protocol.arrays import Unfit, read_like, to_record
 from common.protocol.compression import Codec
 from common.protocol.responder import App
 from common.state.store import State
-from common.training.weights import Layout
+from common.training.weights import Layout, Vector
+
+
+def _with_feedback(codec: Codec, update: Vector, memory: State) -> bytes:
+    if codec.top_share is None:
+        return codec.compress(update)
+    with np.errstate(over="ignore", invalid="ignore"):
+        update += memory.pop("unsent", 0)
+        data = codec.compress(update)
+        unsent = update - codec.expand(data, np.empty_like(update))
+    # One broken round must not spoil all later ones.
+    if np.isfinite(unsent).all():
+        memory["unsent"] = unsent
+    return data
 
 
 def packing(app: App, memory: State) -> App:
@@ -32,12 +45,7 @@ def packing(app: App, memory: State) -> App:
                 [(name, record)] = found
                 model = read_like(record, sent)
                 update = layout.difference(model, sent)
-                has_feedback = codec.top_share and np.isfinite(update).all()
-                if has_feedback:
-                    update += memory.get("unsent", 0)
-                data = codec.compress(update)
-                if has_feedback:
-                    memory["unsent"] = update - codec.expand(data, np.empty_like(update))
+                data = _with_feedback(codec, update, memory)
                 reply.content[name] = to_record({key: model[key] for key in layout.buffers})
                 status = ConfigRecord({**records.status_of(reply), records.PACKED: data})  # type: ignore[dict-item]
                 reply.content[records.STATUS] = status

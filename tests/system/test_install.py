@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, Run
+from support import HEDGEROW, ROOT, Run
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
@@ -31,3 +31,46 @@ def test_up_runs_from_a_clean_install(tmp_path, source):
     for arguments in (["up", "--out=run"], ["init", "own"]):
         subprocess.run([venv / "bin" / "hedgerow", *arguments], cwd=tmp_path, env=env, check=True)
     assert Run(tmp_path / "run").accuracy >= 0.93
+    own = [venv / "bin" / "hedgerow", "compose", "own/federation.toml", "--out=stack"]
+    subprocess.run(own, cwd=tmp_path, env=env, check=True)
+    subprocess.run([*UV, "build", "--wheel", tmp_path / "stack" / "source"], check=True)
+    assert (tmp_path / "stack" / "source" / "deploy" / "Dockerfile").exists()
+
+
+def test_the_client_install_has_no_server_and_no_attack(tmp_path):
+    venv = tmp_path / "venv"
+    subprocess.run([*UV, "venv", "--python", sys.executable, venv], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", venv, ROOT / "deploy/client"], check=True)
+    [packages] = venv.glob("lib/*/site-packages")
+    for absent in ("edge_server", "cloud_server", "client/attacks", "sklearn", "hdbscan"):
+        assert not (packages / absent).exists()
+    command = [venv / "bin" / "hedgerow"]
+    subprocess.run([*command, "request", "pi", "--out=kit"], cwd=tmp_path, check=True)
+    refused = subprocess.run(
+        [*command, "attacker", "kit"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert refused.returncode == 2 and "Use a full one" in refused.stderr
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+@pytest.mark.parametrize("project", ["deploy/client", "."])
+def test_every_dependency_has_a_wheel_for_64_bit_arm(project, python):
+    platform = ("--python-platform=aarch64-manylinux_2_36", f"--python-version={python}")
+    command = [
+        *UV[:-1],
+        "pip",
+        "compile",
+        "--only-binary=:all:",
+        "--all-extras" if "client" in project else "--no-header",
+        *platform,
+    ]
+    resolved = subprocess.check_output([*command, ROOT / project / "pyproject.toml"], text=True)
+    assert "\ntorch==" in resolved and "\nflwr==" in resolved
+
+
+def test_the_systemd_unit_is_valid(tmp_path):
+    unit = (ROOT / "deploy/systemd/hedgerow@.service").read_text()
+    path = tmp_path / "hedgerow@client.service"
+    path.write_text(unit.replace("/opt/hedgerow/bin/hedgerow", HEDGEROW))
+    checked = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
+    assert (checked.returncode, checked.stderr) == (0, "")

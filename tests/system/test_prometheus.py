@@ -3,7 +3,7 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
-from support import HEDGEROW, eventually, fetch, free_ports
+from support import HEDGEROW, ROOT, eventually, fetch, free_ports
 
 pytestmark = pytest.mark.system
 
@@ -32,3 +32,7 @@ def test_prometheus_scrapes_every_node_and_promtool_finds_no_fault(tmp_path, pro
     assert value("sum(hedgerow_bans_total)") == 3
     assert value('sum(hedgerow_connected_nodes{role="edge"})') == 12
     assert value('sum(hedgerow_rejections_total{reason="banned"})') >= 3
+
+
+def test_the_alert_rules():
+    subprocess.run(["promtool", "test", "rules", ROOT / "tests/system/alerts.test.yml"], check=True)
