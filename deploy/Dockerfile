@@ -24,7 +24,12 @@ HEALTHCHECK --interval=15s --start-period=120s \
 
 FROM client-libraries AS server-libraries
 COPY pyproject.toml /tmp/server/
-RUN uv pip install --quiet --requirements /tmp/server/pyproject.toml
+# hdbscan has no wheel for ARM, so there it is compiled.
+ARG COMPILER="gcc libc6-dev"
+RUN set -e; install="uv pip install --quiet --requirements /tmp/server/pyproject.toml"; \
+    if [ "$(uname -m)" = x86_64 ]; then $install; exit; fi; \
+    apt-get update -qq; apt-get install -qq --no-install-recommends ${COMPILER}; $install; \
+    apt-get purge -qq --auto-remove ${COMPILER}; rm -r /var/lib/apt/lists/*
 
 FROM python AS code
 COPY . /source

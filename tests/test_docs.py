@@ -4,8 +4,10 @@ import re
 
 import pytest
 from support import ROOT
+from typer.main import get_command
 
 from common.config import schema
+from hedgerow.cli import app
 from hedgerow.methods import describe_methods, format_option
 
 METHODS = ROOT / "docs" / "methods.md"
@@ -32,12 +34,33 @@ def test_the_tables_of_methods_are_current():
 
 
 @pytest.mark.parametrize(
-    "name", ["TaskSettings", "TrainSettings", "EdgeSettings", "AttackBlock", "NodeSettings"]
+    "name",
+    [
+        "TaskSettings",
+        "TrainSettings",
+        "EdgeSettings",
+        "CloudSettings",
+        "OptimizerSettings",
+        "AttackBlock",
+        "NodeSettings",
+    ],
 )
 def test_every_key_is_documented(name):
     page = (ROOT / "docs" / "configuration.md").read_text()
     keys = getattr(schema, name).model_fields
     assert [key for key in keys if not re.search(rf"[`.]{key}`", page)] == []
+
+
+def test_every_command_and_alert_is_documented():
+    commands = (ROOT / "docs" / "commands.md").read_text()
+    assert [
+        name for name in get_command(app).commands if f"`hedgerow {name} " not in commands
+    ] == []
+    alerts = re.findall(
+        r"alert: Hedgerow(\w+)", (ROOT / "deploy/prometheus/alerts.yml").read_text()
+    )
+    monitoring = (ROOT / "docs" / "monitoring.md").read_text()
+    assert alerts and [name for name in alerts if f"`{name}`" not in monitoring] == []
 
 
 def test_links_lead_to_files():

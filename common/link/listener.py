@@ -9,7 +9,7 @@ import grpc
 
 from common.config.errors import RunError
 from common.identity.certificates import Credentials, read_identity
-from common.link.channel import CHANNEL_OPTIONS, SERVICE
+from common.link.channel import CHANNEL_OPTIONS, MAX_FRAME_BYTES, SERVICE
 
 Result = TypeVar("Result")
 
@@ -18,6 +18,9 @@ _SERVER_OPTIONS = [
     # With port sharing on, a second server would bind silently and take half the children.
     ("grpc.so_reuseport", 0),
     ("grpc.max_concurrent_streams", 4),
+    # A fixed window bounds what gRPC buffers for a sender that is faster than we read.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", MAX_FRAME_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.max_connection_idle_ms", 10_000),
     ("grpc.server_handshake_timeout_ms", 30_000),

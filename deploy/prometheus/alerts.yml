@@ -1,11 +1,12 @@
 groups:
   - name: hedgerow
     rules:
+      # An edge that only waits for the cloud is not the one to blame.
       - alert: HedgerowRoundsStalled
         expr: >-
           time() - hedgerow_last_round_timestamp_seconds > 2 * hedgerow_round_limit_seconds + 60
           and hedgerow_run_finished == 0
-          unless hedgerow_parent_connected and hedgerow_below_quorum == 0
+          unless (hedgerow_parent_connected and hedgerow_below_quorum == 0)
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has finished no round for {{ $value | humanizeDuration }}."

@@ -13,7 +13,6 @@ from hedgerow.cli.options import (
     STATES,
     Data,
     KitFolder,
-    Out,
     StateFolder,
     TaskFile,
     read_kit,
@@ -48,7 +47,10 @@ Linger = Annotated[
 @app.command()
 def cloud(
     kit: KitFolder,
-    out: Out = None,
+    out: Annotated[
+        Path | None,
+        Option(envvar="HEDGEROW_OUT", help="The run's folder. By default runs/TIMESTAMP."),
+    ] = None,
     state: StateFolder = None,
     task: TaskFile = None,
     data: Data = None,

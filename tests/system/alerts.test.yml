@@ -2,19 +2,20 @@
 rule_files: [../../deploy/prometheus/alerts.yml]
 tests:
   - name: stalled rounds
+    interval: 1m
     input_series:
-      - {series: 'hedgerow_last_round_timestamp_seconds{instance="stuck"}', values: 0x20}
+      - {series: 'hedgerow_last_round_timestamp_seconds{instance="stuck"}', values: 0+0x20}
       - {series: 'hedgerow_round_limit_seconds{instance="stuck"}', values: 300x20}
-      - {series: 'hedgerow_run_finished{instance="stuck"}', values: 0x20}
-      - {series: 'hedgerow_below_quorum{instance="stuck"}', values: 0x20}
-      - {series: 'hedgerow_last_round_timestamp_seconds{instance="done"}', values: 0x20}
+      - {series: 'hedgerow_run_finished{instance="stuck"}', values: 0+0x20}
+      - {series: 'hedgerow_below_quorum{instance="stuck"}', values: 0+0x20}
+      - {series: 'hedgerow_last_round_timestamp_seconds{instance="done"}', values: 0+0x20}
       - {series: 'hedgerow_round_limit_seconds{instance="done"}', values: 300x20}
       - {series: 'hedgerow_run_finished{instance="done"}', values: 1x20}
-      - {series: 'hedgerow_last_round_timestamp_seconds{instance="idle-edge"}', values: 0x20}
+      - {series: 'hedgerow_last_round_timestamp_seconds{instance="idle-edge"}', values: 0+0x20}
       - {series: 'hedgerow_round_limit_seconds{instance="idle-edge"}', values: 300x20}
-      - {series: 'hedgerow_run_finished{instance="idle-edge"}', values: 0x20}
+      - {series: 'hedgerow_run_finished{instance="idle-edge"}', values: 0+0x20}
       - {series: 'hedgerow_parent_connected{instance="idle-edge"}', values: 1x20}
-      - {series: 'hedgerow_below_quorum{instance="idle-edge"}', values: 0x15 1x5}
+      - {series: 'hedgerow_below_quorum{instance="idle-edge"}', values: 0+0x15 1x5}
     promql_expr_test:
       - {eval_time: 10m, expr: &firing 'count by (alertname, instance, child) (ALERTS{alertstate="firing"})', exp_samples: []}
       - eval_time: 12m
@@ -27,17 +28,18 @@ tests:
           - {labels: '{alertname="HedgerowRoundsStalled", instance="idle-edge"}', value: 1}
 
   - name: a server that is down, and a lost edge
+    interval: 1m
     input_series:
-      - {series: 'up{instance="crashed"}', values: 1 1 0x10}
+      - {series: 'up{instance="crashed"}', values: 1 1 0+0x10}
       - {series: 'hedgerow_round{instance="crashed"}', values: 1 2 stale}
       - {series: 'hedgerow_run_finished{instance="crashed"}', values: 0 0 stale}
-      - {series: 'up{instance="done"}', values: 1 1 0x10}
+      - {series: 'up{instance="done"}', values: 1 1 0+0x10}
       - {series: 'hedgerow_round{instance="done"}', values: 1 2 stale}
       - {series: 'hedgerow_run_finished{instance="done"}', values: 0 1 stale}
-      - {series: 'hedgerow_run_finished{instance="cloud"}', values: 0x10}
-      - {series: 'hedgerow_child_connected{instance="cloud", child="lost", child_role="edge"}', values: 1 1 0x10}
+      - {series: 'hedgerow_run_finished{instance="cloud"}', values: 0+0x10}
+      - {series: 'hedgerow_child_connected{instance="cloud", child="lost", child_role="edge"}', values: 1 1 0+0x10}
       - {series: 'hedgerow_child_connected{instance="cloud", child="blip", child_role="edge"}', values: 1x4 0 1x5}
-      - {series: 'hedgerow_child_connected{instance="cloud", child="phone", child_role="client"}', values: 0x10}
+      - {series: 'hedgerow_child_connected{instance="cloud", child="phone", child_role="client"}', values: 0+0x10}
     promql_expr_test:
       - eval_time: 5m
         expr: *firing
@@ -46,6 +48,7 @@ tests:
           - {labels: '{alertname="HedgerowEdgeLost", instance="cloud", child="lost"}', value: 1}
 
   - name: alarms and accuracy
+    interval: 1m
     input_series:
       - {series: 'hedgerow_verdicts_total{instance="loud"}', values: 0+10x15}
       - {series: 'hedgerow_alarms_total{instance="loud"}', values: 0+5x15}
@@ -63,11 +66,12 @@ tests:
           - {labels: '{alertname="HedgerowAccuracyDropped", instance="amounts"}', value: 1}
 
   - name: bans and certificates
+    interval: 1m
     input_series:
       - {series: 'hedgerow_child_banned{instance="edge", child="bad"}', values: 1x5}
-      - {series: 'hedgerow_child_banned{instance="edge", child="good"}', values: 0x5}
+      - {series: 'hedgerow_child_banned{instance="edge", child="good"}', values: 0+0x5}
       - {series: 'hedgerow_child_duplicates{instance="edge", child="copied"}', values: 0 0 1x3}
-      - {series: 'hedgerow_child_duplicates{instance="edge", child="good"}', values: 0x5}
+      - {series: 'hedgerow_child_duplicates{instance="edge", child="good"}', values: 0+0x5}
       - {series: 'hedgerow_certificate_expiry_timestamp_seconds{instance="edge"}', values: 9000000x5}
       - {series: 'hedgerow_certificate_expiry_timestamp_seconds{instance="old"}', values: 864000x5}
       - {series: 'hedgerow_child_certificate_expiry_timestamp_seconds{instance="edge", child="pi"}', values: 864000x5}

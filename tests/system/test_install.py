@@ -53,18 +53,11 @@ def test_the_client_install_has_no_server_and_no_attack(tmp_path):
 
 
 @pytest.mark.parametrize("python", ["3.11", "3.13"])
-@pytest.mark.parametrize("project", ["deploy/client", "."])
-def test_every_dependency_has_a_wheel_for_64_bit_arm(project, python):
+def test_every_dependency_of_a_client_has_a_wheel_for_64_bit_arm(python):
     platform = ("--python-platform=aarch64-manylinux_2_36", f"--python-version={python}")
-    command = [
-        *UV[:-1],
-        "pip",
-        "compile",
-        "--only-binary=:all:",
-        "--all-extras" if "client" in project else "--no-header",
-        *platform,
-    ]
-    resolved = subprocess.check_output([*command, ROOT / project / "pyproject.toml"], text=True)
+    options = ("--only-binary=:all:", "--all-extras", "--no-python-downloads", *platform)
+    command = [*UV[:-1], "pip", "compile", *options, ROOT / "deploy/client/pyproject.toml"]
+    resolved = subprocess.check_output(command, text=True)
     assert "\ntorch==" in resolved and "\nflwr==" in resolved
 
 

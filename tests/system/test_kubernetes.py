@@ -5,9 +5,10 @@ import secrets
 import subprocess
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 from support import ROOT, eventually, free_ports, hedgerow
 
-from common.identity.authority import key_pem, new_key
+from common.identity.authority import key_pem
 
 pytestmark = pytest.mark.system
 
@@ -17,7 +18,7 @@ def kubectl(tmp_path, processes):
     store, peers, api = free_ports(3)
     etcd, token = f"http://127.0.0.1:{store}", secrets.token_hex()
     (tmp_path / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
-    (tmp_path / "accounts.pem").write_bytes(key_pem(new_key()))
+    (tmp_path / "accounts.pem").write_bytes(key_pem(rsa.generate_private_key(65537, 2048)))
     listening = (f"--listen-client-urls={etcd}", f"--listen-peer-urls=http://127.0.0.1:{peers}")
     processes.start("etcd", "etcd", *listening, f"--advertise-client-urls={etcd}")
     server = processes.start(
