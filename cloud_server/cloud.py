@@ -138,5 +138,6 @@ class Cloud:
             "rounds": self.state["round"],
             **scores,
             **tally_rounds(folder.rounds(), self._truth),
+            "data_schema": self._task.schema.model_dump(exclude_none=True),
             "config": {**self._plan.config, **(self._truth.config if self._truth else {})},
         }

@@ -66,7 +66,8 @@ class Tier:
         self.serving = serving = config.serving
         self.roster = roster or Roster(config)
         self.standing = Standing()
-        self.is_below_quorum = False
+        self._waiting_on: ChildGrid | None = None
+        self._had_too_few = False
         self.metrics = metrics
         self.task = task = task_of(config)
         self.network = task.network
@@ -125,6 +126,7 @@ class Tier:
     ) -> tuple[RoundResult, list[Message]]:
         """Ask until a quorum has replied, then judge. The caller commits `state` afterwards."""
         self.strategy.state = state.setdefault("defense", {})
+        self._waiting_on = grid
         arrays = to_record(model)
         config = ConfigRecord(step.train.model_dump(exclude_none=True) | self.task.terms)
         config[records.GLOBAL_ROUND] = step.global_round
@@ -146,7 +148,7 @@ class Tier:
                 if len(replies) >= quorum:
                     break
                 self._complain(f"{len(replies)} of {len(requests)} replied")
-        self.is_below_quorum = False
+        self._waiting_on, self._had_too_few = None, False
         before = self.strategy.banned
         result = self.strategy.judge(replies)
         self._account(step, result, state, before)
@@ -173,6 +175,11 @@ class Tier:
         asked = share_of(self.serving.sample, len(self.roster.children))
         return share_of(self.serving.quorum, asked)
 
+    @property
+    def is_below_quorum(self) -> bool:
+        grid = self._waiting_on
+        return self._had_too_few or bool(grid and len(grid.connected()) < self.quorum)
+
     def _timeout(self, step: Step) -> float:
         if (left := step.give_up_at - time.monotonic()) <= 0:
             raise BelowQuorum
@@ -183,14 +190,10 @@ class Tier:
             # At start-up everyone gets one deadline to join, so that round 1 is no race.
             if not self._has_gathered:
                 patience = min(self._timeout(step), (step.give_up_at - time.monotonic()) / 2)
-                until = time.monotonic() + patience
                 log.info(
                     "waiting up to %.0f s for all children; the quorum is %d", patience, self.quorum
                 )
-                self.is_below_quorum = len(grid.connected()) < self.quorum
-                grid.wait_for_children(lambda: self.quorum, patience)
-                self.is_below_quorum = False
-                grid.wait_for_children(lambda: len(self.roster.children), until - time.monotonic())
+                grid.wait_for_children(lambda: len(self.roster.children), patience)
                 self._has_gathered = True
             if (present := len(grid.connected())) >= self.quorum:
                 return True
@@ -198,7 +201,7 @@ class Tier:
             return grid.wait_for_children(lambda: self.quorum, self._timeout(step))
 
     def _complain(self, cause: str) -> None:
-        self.is_below_quorum = True
+        self._had_too_few = True
         log.warning("below the quorum of %d: %s; waiting", self.quorum, cause)
 
     def _account(self, step: Step, result: RoundResult, state: State, before: set[str]) -> None:

@@ -88,3 +88,12 @@ def test_a_mixed_up_key_is_refused(tmp_path):
     (tmp_path / "edge-0" / "key.pem").write_bytes((tmp_path / "edge-1" / "key.pem").read_bytes())
     with pytest.raises(InputError, match="does not belong"):
         Kit.read(tmp_path / "edge-0")
+
+
+def test_a_key_that_was_handed_over_is_certified_again(tmp_path):
+    key = kits_in(tmp_path)["edge-0"].credentials.key
+    (tmp_path / "edge-0" / "key.pem").unlink()
+    provision(Plan.load(None).nodes.values(), tmp_path)
+    assert not (tmp_path / "edge-0" / "key.pem").exists()
+    (tmp_path / "edge-0" / "key.pem").write_bytes(key)
+    assert Kit.read(tmp_path / "edge-0").credentials.key == key

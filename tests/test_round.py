@@ -14,12 +14,15 @@ from cloud_server.relay import read_report
 from common.config.errors import InputError
 from common.config.node import Child
 from common.link.flower_private import allow_messages
+from common.link.wire import pack, unpack
+from common.metrics.node import NodeMetrics
 from common.protocol.arrays import to_record
 from common.task.datasets import load_built_in
 from common.task.models import build_model
 from common.task.tasks import task_of
 from edge_server.defenses.catalog import DEFENSES
 from edge_server.strategy import DefendedStrategy
+from hedgerow.node.member import Member
 from hedgerow.plan import Plan
 
 
@@ -153,3 +156,21 @@ def test_finite_but_absurd_updates_never_make_a_non_finite_model(run, monkeypatc
 def test_a_model_over_the_message_limit_is_refused_with_both_sizes(run):
     with pytest.raises(InputError, match=r"model has 0\.018\d* MiB.*edge\.max_message_mb is 0\.01"):
         run("edge.max_message_mb=0.01")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "settings", "expected"),
+    [
+        ({"2.bias": np.full(64, np.nan, np.float32)}, {}, "NaN"),
+        ({"2.bias": np.zeros(65, np.float32)}, {}, "another model"),
+        ({}, {"lr": -1.0}, "lr"),
+        ({}, {"data-schema": "other"}, "classes or columns"),
+        ({}, {"server-round": "first"}, "no round"),
+    ],
+)
+def test_a_client_checks_what_its_parent_sends(arrays, settings, expected):
+    member = Member.client(Plan.load(None).nodes["client-0-1"], NodeMetrics())
+    model = to_record(member.participant.network.initial | arrays)
+    content = RecordDict({"arrays": model, "config": ConfigRecord({"server-round": 1} | settings)})
+    reply = member.responder(None)(pack(content, run=5, type="train", ttl_s=60))
+    assert expected in unpack(reply).reason

@@ -51,6 +51,11 @@ def on_this_machine(config: NodeConfig, task: Path | None, data: Path | None) ->
 
     moved = with_paths(config, here)
     changes: dict[str, object] = {"data": str(data.absolute())} if data else {}
-    if task:
-        changes["task"] = moved.task.model_copy(update={"file": str(task.absolute())})
+    own_task = {"file": str(task.absolute())} if task else {}
+    changes["task"] = moved.task.model_copy(update=own_task)
+    if moved.plan:
+        # The run's summary repeats these, and `evaluate` reads them there.
+        whole = with_paths(Federation.parse(moved.plan.config), here).model_dump(exclude_unset=True)
+        whole["task"] |= own_task
+        changes["plan"] = moved.plan.model_copy(update={"config": whole})
     return moved.model_copy(update=changes)

@@ -61,7 +61,9 @@ def _settle_schema(registry: Registry, cloud: NodeConfig) -> None:
 
 def _kit(registry: Registry, config: NodeConfig, folder: Path, reproducible: bool) -> Kit | None:
     earlier = registry.records.nodes.get(config.name)
-    has_own_key = bool(earlier and earlier.has_own_key)
+    # An operator may delete a key here once it is on its node.
+    is_handed_over = (folder / CERTIFICATE_FILE).exists() and not (folder / KEY_FILE).exists()
+    has_own_key = bool(earlier and (earlier.has_own_key or is_handed_over))
     private = None if has_own_key else read_or_make_key(folder / KEY_FILE)
     key = private.public_key() if private else registry.entry(config.name).key
     registry.record(config, key, has_own_key=has_own_key)

@@ -6,6 +6,7 @@ from typing import Any
 
 from cloud_server.evaluation import score_model, tally_rounds
 from cloud_server.run_folder import RunFolder
+from common.config.data_schema import DataSchema
 from common.config.errors import InputError
 from common.config.schema import CLOUD, Federation
 from common.config.topology import Topology
@@ -27,6 +28,9 @@ def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:
         raise InputError("None of these kits names an attack. Give the attackers' kits, or none.")
     federation = Federation.parse(summary["config"] | {"attack": []}, "summary.json: config")
     cloud = NodeConfigs(federation, Topology.of(federation), {}).config(CLOUD)
+    if cloud.data_schema:
+        # The trusted data may have changed since, and with it the scales.
+        cloud = cloud.model_copy(update={"data_schema": DataSchema.parse(summary["data_schema"])})
     fix_threads()
     task = task_of(cloud)
     try:
