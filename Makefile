@@ -26,7 +26,7 @@ test: install
 test-system: install
 	$(BIN)/pytest --quiet -m system -rs
 
-# Needs a Docker engine. COMPOSE, PYTHON_IMAGE and PROMETHEUS_IMAGE replace the usual ones.
+# Needs a Docker engine. COMPOSE, BUILDX, PYTHON_IMAGE and PROMETHEUS_IMAGE replace the usual ones.
 test-deploy: install
 	$(BIN)/pytest --quiet -m deploy -rs --durations=8
 

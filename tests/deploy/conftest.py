@@ -3,16 +3,15 @@ from engine import Stack
 from support import ROOT
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def images():
-    """Built from the real Dockerfile. One target goes first, so that the rest share its layers."""
     stack = Stack(ROOT)
-    stack.compose("build", "provision")
-    stack.compose("build")
+    stack.build()
+    stack.down()
 
 
 @pytest.fixture
-def stacks(images):
+def stacks():
     started = []
 
     def start(folder, *files):

@@ -11,6 +11,7 @@ from io import BytesIO
 from support import eventually, free_ports
 
 COMPOSE = shlex.split(os.environ.get("COMPOSE", "docker compose"))
+BUILDX = shlex.split(os.environ.get("BUILDX", "docker buildx"))
 TAG = "test"
 
 
@@ -28,6 +29,7 @@ class Stack:
     def __init__(self, folder, *files):
         self.name = f"hedgerow-test-{secrets.token_hex(3)}"
         self.port = free_ports(1)[0]
+        self._folder = folder
         self._files = [f"--file={folder / name}" for name in ("docker-compose.yml", *files)]
 
     def compose(self, *arguments, **options):
@@ -35,14 +37,21 @@ class Stack:
         command = [*COMPOSE, f"--project-name={self.name}", *self._files, *arguments]
         return output_of(*command, env=os.environ | settings, **options)
 
+    def build(self):
+        """As Compose itself does it, with Bake."""
+        name = f"--set=provision.tags={self.name}-provision"
+        command = [*BUILDX, "bake", "--file=docker-compose.yml", "--load", name]
+        output_of(*command, cwd=self._folder, env=os.environ | {"HEDGEROW_TAG": TAG})
+
     def up(self):
         # Grafana's image is the one that an engine without a registry cannot stand in for.
         self.services = sorted(set(self.compose("config", "--services").split()) - {"grafana"})
-        self.compose("build", "provision")
+        self.build()
         self.compose("up", "--detach", "--no-build", *self.services)
 
     def down(self):
-        self.compose("down", "--volumes", "--rmi=local", "--timeout=1", check=False)
+        self.compose("down", "--volumes", "--timeout=1", check=False)
+        docker("rmi", f"{self.name}-provision", check=False)
 
     def container(self, service):
         labels = {"project": self.name, "service": service}

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
-from engine import docker
+from engine import BUILDX, docker, output_of
 from sklearn.datasets import load_digits
 from support import ROOT, eventually
 
@@ -65,7 +65,15 @@ def tables():
 
 def test_the_guide():
     dockerfile = ROOT / "tests" / "deploy" / "machine.Dockerfile"
-    docker("build", "--build-arg=PYTHON_IMAGE", f"--file={dockerfile}", f"--tag={IMAGE}", ROOT)
+    output_of(
+        *BUILDX,
+        "build",
+        "--load",
+        "--build-arg=PYTHON_IMAGE",
+        f"--file={dockerfile}",
+        f"--tag={IMAGE}",
+        ROOT,
+    )
     faults, files = tables()
     with ExitStack() as undo:
         docker("network", "create", network := f"hedgerow-guide-{secrets.token_hex(3)}")
