@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -20,14 +20,16 @@ from common.protocol.arrays import Unfit, check_values, to_record
 from common.protocol.compression import Codec
 from common.protocol.verdict import ACCEPTED, Verdict
 from common.state.store import State
-from common.training.comparison import Scorer
 from common.training.randomness import generator
-from common.training.weights import Layout, Weights
+from common.training.weights import Layout, Vector, Weights
 from edge_server import optimizer
 from edge_server.defenses.base import Briefing, Round, Settings
 from edge_server.defenses.chain import Chain, Outcome, Ruling
 from edge_server.defenses.updates import Sender, Updates
 from edge_server.screening import cap_samples, pool_metrics, screen
+
+if TYPE_CHECKING:
+    from common.training.root import RootSet
 
 log = logging.getLogger("hedgerow.round")
 
@@ -44,7 +46,7 @@ class Server:
     """Empty on Flower's own runtime, where a node is known only by its id."""
     sample: float = 1.0
     buffers: Sequence[str] = ()
-    root: Scorer | None = None
+    root: "RootSet | None" = None
     metrics: NodeMetrics = field(default_factory=NodeMetrics)
     optimizer: OptimizerSettings | None = None
 
@@ -103,6 +105,7 @@ class DefendedStrategy(Strategy):
             settings={**config, records.SERVER_ROUND: server_round},
             root=self.server.root,
             ask=self._ask,
+            train_on_root=self._train_on_root,
             is_last=server_round == self.last_round,
         )
         self._nodes = {self.name_of(node): node for node in grid.get_node_ids()}
@@ -110,6 +113,12 @@ class DefendedStrategy(Strategy):
         briefing = self.chain.brief(self.sampled, self._round)
         self._asked = list(briefing)
         return self._requests(MessageType.TRAIN, arrays, briefing)
+
+    def _train_on_root(self) -> Vector:
+        round, root = self._round, self.server.root
+        assert root
+        model = root.train(round.model, records.train_settings(round.settings), round.rng.bytes(16))
+        return round.layout.difference(model, round.model)
 
     def _sample(self, server_round: int) -> list[str]:
         everyone = sorted(self.server.children or self._nodes)

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass, field, replace
+from statistics import median_low
 
 from flwr.app import ConfigRecord, Message
 
@@ -18,7 +19,8 @@ from common.protocol import records
 from common.protocol.arrays import to_record
 from common.state.store import State
 from common.task.tasks import task_of
-from common.training.network import Yardstick
+from common.training.root import RootSet
+from common.training.samples import Samples
 from common.training.weights import Weights, byte_size
 from edge_server.chains import build_chain
 from edge_server.screening import REASONS
@@ -78,7 +80,7 @@ class Tier:
                 "Raise the limit, or freeze layers."
             )
         self.root_samples = task.data(config, "root")
-        self.root = Yardstick(self.network, self.root_samples) if self.root_samples else None
+        self.root = self._root_set(self.root_samples) if self.root_samples else None
         chain = build_chain(serving.defense, f"{config.role}.defense")
         if unmet := chain.unmet_needs(None, has_root=self.root is not None):
             raise InputError(
@@ -107,6 +109,12 @@ class Tier:
         metrics.connected.set(0)
         metrics.banned.set_function(lambda: len(self.standing.banned))
         metrics.below_quorum.set_function(lambda: self.is_below_quorum)
+
+    def _root_set(self, samples: Samples) -> RootSet:
+        children, has_edges = self.serving.children.values(), self.serving.child_role == "edge"
+        sizes = [c.max_samples // (len(c.clients) or 1) for c in children if c.max_samples]
+        passes = self.serving.local_rounds if has_edges else 1
+        return RootSet(self.task.trainer, samples, median_low(sizes) if sizes else None, passes)
 
     def stand_on(self, state: State) -> None:
         """Show `state`, which was just loaded or changed."""

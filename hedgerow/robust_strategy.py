@@ -53,14 +53,16 @@ class RobustStrategy(DefendedStrategy):
         if model is not None:
             from copy import deepcopy
 
-            from common.training.network import Network, Yardstick
+            from common.training.network import Network
+            from common.training.root import RootSet
             from common.training.samples import Samples
+            from common.training.trainer import Recipe, Trainer
 
             network = Network(deepcopy(model), sends_all=True)
             buffers = network.layout.buffers
             if root is not None:
                 network.count_outputs(Samples(root))
-                scorer = Yardstick(network, Samples(root))
+                scorer = RootSet(Trainer(network, Recipe()), Samples(root))
         if unmet := chain.unmet_needs(None, has_root=scorer is not None):
             raise InputError(f"{unmet[0]}. Pass model= and root=.")
         secret = secrets.token_bytes(32)

@@ -27,6 +27,12 @@ _IDX_FILES = [
     for split in ("train", "t10k")
     for kind in ("images-idx3", "labels-idx1")
 ]
+FOLDERS = {
+    "mnist": "MNIST/raw",
+    "fashion-mnist": "FashionMNIST/raw",
+    "cifar10": "cifar-10-batches-py",
+}
+"""Where torchvision keeps each set that it downloads."""
 
 
 def default_data_dir() -> Path:

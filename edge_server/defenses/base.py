@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from common.config.section import Section
 from common.training.comparison import Scorer
 from common.training.weights import Layout, Vector, Weights
-from edge_server.defenses.updates import Updates
+from edge_server.defenses.updates import Floats, Updates
 
 Settings = Mapping[str, bool | int | float | str | bytes | list[Any]]
 Briefing = dict[str, Settings]
@@ -36,11 +36,22 @@ class Round:
     """What every request of this round carries, such as the learning rate."""
     root: Scorer | None = None
     ask: Ask | None = None
+    train_on_root: Callable[[], Vector] | None = None
+    """The update that the server itself makes from `model`, training as a client would."""
     is_last: bool = False
     """The model that comes out of this round will be published."""
 
     def for_stage(self, state: dict[str, Any]) -> "Round":
         return replace(self, state=state)
+
+    def layers(self) -> list[tuple[slice, tuple[int, ...]]]:
+        """Where the weight matrices and kernels lie in an update, and their shapes.
+
+        For a bare matrix of updates, the whole row counts as one layer.
+        """
+        shaped = [(span, self.model[key].shape) for key, span in self.layout.spans.items()]
+        whole = (slice(0, self.layout.size), (1, self.layout.size))
+        return [layer for layer in shaped if len(layer[1]) > 1] or [whole]
 
     def model_of(self, updates: Updates, index: int) -> Weights:
         return self.layout.apply(self.model, updates.row(index), updates.senders[index].buffers)
@@ -60,6 +71,8 @@ class Decision:
     aggregate: Vector | None = None
     """The round's update, from a rule that is no weighted mean. It ends the chain."""
     note: str | None = None
+    mixing: Floats | None = None
+    """New rows for the later stages, each a combination of the rows that were not rejected."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +86,18 @@ class Defense(Section):
 
     needs_root: ClassVar[bool] = False
     ends_chain: ClassVar[bool] = False
+    mixes: ClassVar[bool] = False
+    needs_senders: ClassVar[bool] = False
+    """It goes by who sent a row, so no stage before it may mix rows."""
     needs_dense: ClassVar[bool] = False
     """The rule works on each coordinate alone, so `top-k` must not leave zeros in the others."""
 
     def least_senders(self) -> int:
         return 1
+
+    def rows_out(self, rows: int) -> int:
+        """The most rows that the next stage gets."""
+        return rows
 
     def caveat(self, senders: int) -> str | None:
         """A warning for the start of a run in which the rule works, but without its guarantee."""

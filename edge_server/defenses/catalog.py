@@ -1,13 +1,33 @@
 """Every built-in defense, by the name that users write."""
 
 from common.config.catalog import Catalog
+from edge_server.defenses.alignins import AlignIns
+from edge_server.defenses.arc import Arc
+from edge_server.defenses.ariba import Ariba
+from edge_server.defenses.auror import Auror
+from edge_server.defenses.bucketing import Bucketing
+from edge_server.defenses.bulyan import Bulyan
+from edge_server.defenses.centered_clipping import CenteredClipping
+from edge_server.defenses.contra import Contra
+from edge_server.defenses.dnc import Dnc
 from edge_server.defenses.fedavg import FedAvg
 from edge_server.defenses.flame import Flame
+from edge_server.defenses.fltrust import FlTrust
+from edge_server.defenses.foolsgold import FoolsGold
+from edge_server.defenses.geometric_median import GeometricMedian
 from edge_server.defenses.krum import Krum
 from edge_server.defenses.median import Median
 from edge_server.defenses.multi_krum import MultiKrum
+from edge_server.defenses.nnm import Nnm
+from edge_server.defenses.norm_clip import NormClip
+from edge_server.defenses.pca_filter import PcaFilter
+from edge_server.defenses.pefl import Pefl
+from edge_server.defenses.residual_reweighting import ResidualReweighting
+from edge_server.defenses.rlr import Rlr
+from edge_server.defenses.signguard import SignGuard
 from edge_server.defenses.siren.stage import Siren
 from edge_server.defenses.trimmed_mean import TrimmedMean
+from edge_server.defenses.weak_dp import WeakDp
 
 DEFENSES = Catalog(
     "defense",
@@ -18,6 +38,26 @@ DEFENSES = Catalog(
         "krum": Krum,
         "multi-krum": MultiKrum,
         "flame": Flame,
+        "bulyan": Bulyan,
+        "geometric-median": GeometricMedian,
+        "centered-clipping": CenteredClipping,
+        "nnm": Nnm,
+        "arc": Arc,
+        "bucketing": Bucketing,
+        "dnc": Dnc,
+        "signguard": SignGuard,
+        "alignins": AlignIns,
+        "norm-clip": NormClip,
+        "weak-dp": WeakDp,
+        "rlr": Rlr,
+        "foolsgold": FoolsGold,
+        "contra": Contra,
+        "fltrust": FlTrust,
+        "auror": Auror,
+        "pefl": Pefl,
+        "residual-reweighting": ResidualReweighting,
+        "ariba": Ariba,
+        "pca-filter": PcaFilter,
         "siren": Siren,
     },
 )

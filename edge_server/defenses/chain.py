@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from common.config.errors import InputError
 from common.protocol.verdict import ACCEPTED
 from common.training.weights import Vector, Weights
-from edge_server.defenses.base import Briefing, Defense, Rollback, Round
+from edge_server.defenses.base import Briefing, Decision, Defense, Rollback, Round
 from edge_server.defenses.updates import Floats, Updates
 
 TOO_FEW = "too-few"
@@ -32,6 +33,37 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
 
+class _Ledger:
+    """Turns decisions on rows into rulings on senders, also once the rows are mixtures."""
+
+    def __init__(self, senders: list[str]) -> None:
+        self.rulings: dict[str, Ruling] = {}
+        self._senders = senders
+        self._shares: Floats | None = None
+        """After mixing, each row's share of each sender."""
+        self._scores: dict[str, float] = {}
+
+    def enter(self, weights: Floats, decision: Decision) -> None:
+        reasons = np.broadcast_to(decision.reasons, len(weights))
+        own = weights
+        if self._shares is not None:
+            own = weights @ self._shares
+            reasons = reasons[self._shares.argmax(axis=0)] if len(reasons) else reasons
+            self._shares = self._shares[weights > 0][:, own > 0]
+        elif decision.scores is not None:
+            given = zip(self._senders, np.asarray(decision.scores, float), strict=True)
+            self._scores |= {name: float(score) for name, score in given if np.isfinite(score)}
+        for sender, weight, reason in zip(self._senders, own, reasons, strict=True):
+            share = float(weight / own.sum()) if weight else 0.0
+            verdict = ACCEPTED if weight else str(reason)
+            self.rulings[sender] = Ruling(share, verdict, self._scores.get(sender))
+        self._senders = list(compress(self._senders, own > 0))
+
+    def mix(self, mixing: Floats) -> None:
+        self._shares = mixing if self._shares is None else mixing @ self._shares
+        self.enter(np.ones(len(mixing)), Decision([], "mixed-out"))
+
+
 class Chain:
     def __init__(self, stages: Sequence[tuple[str, Defense]]) -> None:
         self.stages = list(stages)
@@ -39,6 +71,11 @@ class Chain:
             if stage.ends_chain:
                 raise InputError(
                     f"{name} makes the aggregate, so nothing can follow it. Put it last."
+                )
+        for (mixer, first), (name, later) in combinations(self.stages, 2):
+            if first.mixes and later.needs_senders:
+                raise InputError(
+                    f"{name} judges senders, and {mixer} mixes them. Put {name} first."
                 )
 
     def __str__(self) -> str:
@@ -57,10 +94,15 @@ class Chain:
                 problems.append(
                     f"{name} needs at least {least} updates a round, and gets {senders}"
                 )
+            senders = senders and stage.rows_out(senders)
         return problems
 
     def caveats(self, senders: int) -> list[str]:
-        return [f"{name} {text}" for name, stage in self.stages if (text := stage.caveat(senders))]
+        found = []
+        for name, stage in self.stages:
+            found += [f"{name} {text}"] if (text := stage.caveat(senders)) else []
+            senders = stage.rows_out(senders)
+        return found
 
     def _with_state(self, state: dict[str, Any]) -> Iterator[tuple[str, Defense, dict[str, Any]]]:
         # State is filed under the stage's name, so that it survives a change of the chain.
@@ -80,26 +122,19 @@ class Chain:
         return briefing
 
     def defend(self, updates: Updates, round: Round) -> Outcome:
-        outcome = Outcome()
-        scores: dict[str, float] = {}
+        outcome, ledger = Outcome(), _Ledger(updates.names)
+        outcome.rulings = ledger.rulings
         for name, stage, own in self._each(round):
             if len(updates) < (least := stage.least_senders()):
                 outcome.notes.append(
                     f"kept the model: {name} needs {least} updates, got {len(updates)}"
                 )
-                outcome.rulings |= {sender: Ruling(0.0, TOO_FEW) for sender in updates.names}
+                ledger.enter(np.zeros(len(updates)), Decision([], TOO_FEW))
                 return outcome
             decision = stage.defend(updates, own)
             outcome.notes += [decision.note] if decision.note else []
             weights = _per_sender(name, "weights", decision.weights, len(updates))
-            if decision.scores is not None:
-                given = zip(updates.names, np.asarray(decision.scores, float), strict=True)
-                scores |= {sender: float(score) for sender, score in given if np.isfinite(score)}
-            reasons = np.broadcast_to(decision.reasons, len(updates))
-            for sender, weight, reason in zip(updates.names, weights, reasons, strict=True):
-                share = float(weight / weights.sum()) if weight else 0.0
-                verdict = ACCEPTED if weight else str(reason)
-                outcome.rulings[sender] = Ruling(share, verdict, scores.get(sender))
+            ledger.enter(weights, decision)
             if not weights.any():
                 outcome.notes.append(f"kept the model: {name} accepted nobody")
                 return outcome
@@ -111,6 +146,9 @@ class Chain:
             scales = decision.scales
             factors = None if scales is None else _per_sender(name, "scales", scales, len(updates))
             updates, weights = updates.narrowed(weights > 0, factors), weights[weights > 0]
+            if decision.mixing is not None:
+                updates, weights = updates.mixed(decision.mixing), np.ones(len(decision.mixing))
+                ledger.mix(decision.mixing)
         outcome.update = updates.weighted_mean(weights)
         return outcome
 

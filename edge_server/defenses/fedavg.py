@@ -14,7 +14,9 @@ def by_sample_count(updates: Updates, aggregate: Vector | None = None) -> Decisi
 class FedAvg(Defense):
     """The mean, weighted by sample counts. It defends against nothing.
 
-    McMahan et al., AISTATS 2017.
+    Paper: McMahan et al., AISTATS 2017.
+    Departs: Counts are capped.
+    Weak: One attacker can set the model.
     """
 
     def defend(self, updates: Updates, round: Round) -> Decision:

@@ -3,13 +3,15 @@ from pydantic import Field
 
 from edge_server.defenses.base import Decision, Defense, Round
 from edge_server.defenses.updates import Updates
+from edge_server.defenses.weak_dp import noisy_mean
 
 
 class Flame(Defense):
     """Keep the majority cluster by angle, clip to the median norm, average, and add noise.
 
-    Nguyen et al., USENIX Security 2022. It clusters updates, since whole models are all
-    nearly parallel.
+    Paper: Nguyen et al., USENIX Security 2022.
+    Departs: It clusters updates, since whole models are all nearly parallel. No two-party form.
+    Weak: Backdoors on skewed data. It admits little more than half, even when nobody attacks.
     """
 
     ends_chain = True
@@ -37,8 +39,5 @@ class Flame(Defense):
             return Decision(admitted, "cluster", scores)
         bound = float(np.median(updates.norms()))
         clipped = updates.narrowed(admitted, updates.clipping(bound))
-        mean = clipped.weighted_mean(np.ones(len(clipped)))
-        mean += round.rng.standard_normal(updates.width, np.float32) * np.float32(
-            self.noise * bound
-        )
+        mean = noisy_mean(clipped, self.noise * bound, round)
         return Decision(admitted, "cluster", scores, aggregate=mean)

@@ -6,7 +6,8 @@ from edge_server.defenses.krum import Krum
 class MultiKrum(Krum):
     """The mean of the m updates with the best Krum scores.
 
-    Blanchard et al., NeurIPS 2017.
+    Paper: Blanchard et al., NeurIPS 2017.
+    Weak: Colluders who send near-equal updates; it drops honest clients with unusual data.
     """
 
     m: int | None = Field(None, ge=1, description="Updates to keep; by default n - f")

@@ -3,23 +3,24 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from common.training.weights import Vector
 from edge_server.defenses.base import Decision, Defense, Round
 from edge_server.defenses.updates import Updates
 
 
-def middle_mean(updates: Updates, trim: int) -> Decision:
+def middle_mean(updates: Updates, trim: int) -> Vector:
     """Per coordinate, the mean of what is left without the `trim` lowest and highest values."""
     kept = len(updates) - 2 * trim
     # Dividing before the sum keeps huge finite values from overflowing.
     share = np.full(kept, 1 / kept, np.float32)
-    aggregate = updates.per_coordinate(lambda ordered: ordered[:, trim : trim + kept] @ share)
-    return Decision(np.ones(len(updates)), aggregate=aggregate)
+    return updates.per_coordinate(lambda ordered: ordered[:, trim : trim + kept] @ share)
 
 
 class TrimmedMean(Defense):
     """Per coordinate, the mean without the lowest and highest values.
 
-    Yin et al., ICML 2018.
+    Paper: Yin et al., ICML 2018.
+    Weak: More attackers than it trims; small shifts within the honest spread.
     """
 
     ends_chain = True
@@ -54,4 +55,5 @@ class TrimmedMean(Defense):
         )
 
     def defend(self, updates: Updates, round: Round) -> Decision:
-        return middle_mean(updates, self._trim(len(updates)))
+        aggregate = middle_mean(updates, self._trim(len(updates)))
+        return Decision(np.ones(len(updates)), aggregate=aggregate)

@@ -6,14 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from common.training.weights import Vector, Weights
 
 Floats = NDArray[np.float64]
+Result = TypeVar("Result")
 
 # A block of this many values stays in the processor's cache while it is sorted or multiplied.
 _BLOCK_VALUES = 1 << 17
@@ -55,7 +56,7 @@ class _Matrix:
 class Updates:
     """`n x d` updates (model minus base), one row for each sender, in name order.
 
-    Dropping or scaling rows gives a new view of the same memory.
+    Dropping, scaling or mixing rows gives a new view of the same memory.
     """
 
     def __init__(self, matrix: NDArray[np.float32], senders: Sequence[Sender]) -> None:
@@ -63,6 +64,8 @@ class Updates:
         self._matrix = _Matrix(matrix)
         self._rows = np.arange(len(matrix))
         self._scales = np.ones(len(matrix))
+        self._mixing: Floats | None = None
+        """Once rows are mixed: each one's factors for the rows that arrived."""
 
     def __len__(self) -> int:
         return len(self.senders)
@@ -78,21 +81,66 @@ class Updates:
     def narrowed(self, keep: NDArray[np.bool_], scales: Floats | None = None) -> "Updates":
         view = copy(self)
         view.senders = [sender for sender, kept in zip(self.senders, keep, strict=True) if kept]
-        view._rows = self._rows[keep]
-        view._scales = (self._scales if scales is None else self._scales * scales)[keep]
+        if self._mixing is None:
+            view._rows = self._rows[keep]
+            view._scales = (self._scales if scales is None else self._scales * scales)[keep]
+        else:
+            view._mixing = (self._mixing if scales is None else self._mixing * scales[:, None])[
+                keep
+            ]
         return view
 
+    def mixed(self, mixing: Floats) -> "Updates":
+        """A row for each row of `mixing`, which combines these. It has no single sender."""
+        view = copy(self)
+        view.senders = [Sender(f"mix {index}") for index in range(len(mixing))]
+        view._mixing = self._factors(mixing)
+        return view
+
+    def _factors(self, weights: Floats) -> Floats:
+        """Weights on these rows, as factors for the rows that arrived."""
+        if self._mixing is not None:
+            return weights @ self._mixing
+        factors = np.zeros((*weights.shape[:-1], len(self._matrix.values)))
+        factors[..., self._rows] = weights * self._scales
+        return factors
+
     def row(self, index: int) -> Vector:
+        if self._mixing is not None:
+            return self.weighted_sum(np.eye(1, len(self), index)[0])
         row: Vector = self._matrix.values[self._rows[index]] * np.float32(self._scales[index])
         return row
 
+    def columns(self, which: slice | NDArray[np.integer]) -> NDArray[np.float32]:
+        """Some coordinates of every row. Do not write to the result."""
+        block = self._matrix.values[:, which]
+        if self._mixing is not None:
+            return self._mixing.astype(np.float32) @ block
+        if len(self) < len(block):
+            block = block[self._rows]
+        return (
+            block * self._scales.astype(np.float32)[:, None] if (self._scales != 1).any() else block
+        )
+
     def gram(self) -> Floats:
         """All pairwise dot products. The matrix is read for them once a round."""
+        if self._mixing is not None:
+            return self._mixing @ self._matrix.gram @ self._mixing.T
         gram = self._matrix.gram[np.ix_(self._rows, self._rows)]
         return gram * np.outer(self._scales, self._scales)
 
+    def dots(self, vector: Vector) -> Floats:
+        """The dot product of each row with `vector`."""
+        parts = self.map_blocks(lambda block, span: block @ vector[span].astype(np.float64))
+        total: Floats = np.sum(parts, axis=0)
+        return total
+
+    def cosines_with(self, vector: Vector) -> Floats:
+        return ratio(self.dots(vector), self.norms() * length(vector))
+
     def norms(self) -> Floats:
-        return np.sqrt(self.gram().diagonal())
+        norms: Floats = np.sqrt(self.gram().diagonal().clip(min=0))
+        return norms
 
     def clipping(self, bound: float) -> Floats:
         """The scales that shorten each update to a norm of at most `bound`."""
@@ -101,10 +149,7 @@ class Updates:
         return scales
 
     def cosines(self) -> Floats:
-        """A zero update has cosine 0 with every other."""
-        norms = self.norms()
-        norms[norms == 0] = np.inf
-        return np.clip(self.gram() / np.outer(norms, norms), -1, 1)
+        return cosines_of(self.gram())
 
     def squared_distances(self) -> Floats:
         gram = self.gram()
@@ -112,30 +157,51 @@ class Updates:
         distances: Floats = np.maximum(squares[:, None] + squares - 2 * gram, 0)
         return distances
 
+    def weighted_sum(self, weights: Floats) -> Vector:
+        return self._factors(weights).astype(np.float32) @ self._matrix.values
+
     def weighted_mean(self, weights: Floats) -> Vector:
-        factors = np.zeros(len(self._matrix.values), np.float32)
-        factors[self._rows] = weights / weights.sum() * self._scales
-        return factors @ self._matrix.values
+        return self.weighted_sum(weights / weights.sum())
+
+    def map_blocks(self, work: Callable[[NDArray[np.float32], slice], Result]) -> list[Result]:
+        """Call `work` with each block of `senders x coordinates`, and with its span."""
+        spans = list(self._matrix.column_blocks())
+
+        def run(share: NDArray[np.intp]) -> list[Result]:
+            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+                return [work(self.columns(spans[index]), spans[index]) for index in share]
+
+        # Blocks are independent, so the number of threads changes no bit of the result.
+        threads = max(1, min(os.cpu_count() or 1, len(spans) // 2))
+        with ThreadPoolExecutor(threads) as pool:
+            shares = pool.map(run, np.array_split(np.arange(len(spans)), threads))
+            return [result for share in shares for result in share]
 
     def per_coordinate(self, rule: Callable[[NDArray[np.float32]], NDArray[Any]]) -> Vector:
         """Apply `rule` to blocks of `coordinates x senders`, sorted along the senders."""
         result = np.empty(self.width, np.float32)
-        scales = self._scales.astype(np.float32)
-        is_whole, is_scaled = len(self) == len(self._matrix.values), (scales != 1).any()
 
-        def fill(blocks: list[slice]) -> None:
-            for columns in blocks:
-                block = self._matrix.values[
-                    slice(None) if is_whole else self._rows, columns
-                ].T.copy()
-                if is_scaled:
-                    block *= scales
-                block.sort(axis=1)
-                result[columns] = rule(block)
+        def fill(block: NDArray[np.float32], span: slice) -> None:
+            ordered = block.T.copy()
+            ordered.sort(axis=1)
+            result[span] = rule(ordered)
 
-        # Blocks are independent, so the number of threads changes no bit of the result.
-        blocks = list(self._matrix.column_blocks())
-        threads = max(1, min(os.cpu_count() or 1, len(blocks) // 2))
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, (blocks[first::threads] for first in range(threads))))
+        self.map_blocks(fill)
         return result
+
+
+def length(vector: Vector) -> float:
+    return float(np.sqrt(np.einsum("i,i", vector, vector, dtype=np.float64)))
+
+
+def ratio(above: ArrayLike, below: ArrayLike) -> Floats:
+    """Zero where `below` is."""
+    above, below = np.broadcast_arrays(np.asarray(above, np.float64), below)
+    result: Floats = np.divide(above, below, out=np.zeros(above.shape), where=below != 0)
+    return result
+
+
+def cosines_of(gram: Floats) -> Floats:
+    """A zero update has cosine 0 with every other."""
+    norms = np.sqrt(gram.diagonal().clip(min=0))
+    return ratio(gram, np.outer(norms, norms)).clip(-1, 1)

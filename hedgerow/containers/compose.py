@@ -10,7 +10,8 @@ import tomli_w
 
 from common.config.errors import InputError
 from common.config.paths import with_paths
-from common.config.schema import BUILT_IN_DATASETS, CLOUD
+from common.config.schema import CLOUD
+from common.task.datasets import FOLDERS, default_data_dir
 from hedgerow.containers import monitoring
 from hedgerow.containers.fleet import FIRST_METRICS_PORT, USER, Fleet, Unit, host_name, outermost
 from hedgerow.containers.monitoring import Service
@@ -63,10 +64,8 @@ def write_compose(plan: Plan, out: Path) -> None:
 def _with_data_dir(plan: Plan) -> Plan:
     """Containers have no way out, so a data set is downloaded here and mounted."""
     federation = plan.federation
-    if federation.task.data_dir or federation.dataset not in BUILT_IN_DATASETS[1:]:
+    if federation.task.data_dir or federation.dataset not in FOLDERS:
         return plan
-    from common.task.datasets import default_data_dir
-
     task = federation.task.model_copy(update={"data_dir": str(default_data_dir().absolute())})
     return replace(plan, federation=federation.model_copy(update={"task": task}))
 

@@ -12,6 +12,7 @@ from common.config.errors import InputError
 from common.config.node import NodeConfig
 from common.config.paths import paths_in
 from common.config.schema import CLOUD, Federation
+from common.task.datasets import FOLDERS
 from common.training.randomness import derive
 from hedgerow.plan import Plan
 
@@ -72,12 +73,15 @@ class Unit:
 
 def _files_of(node: NodeConfig) -> list[Path]:
     """Its code and its own data. The task's whole folder could hold other nodes' data and keys."""
-    task, unused = node.task, dict[str, Any]()
+    task, changes = node.task, dict[str, Any]()
     if node.role != "cloud":
-        unused["test"] = None
+        changes["test"] = None
         if node.data:
-            unused["dataset"] = ""
-    paths = paths_in(node.model_copy(update={"task": task.model_copy(update=unused)}))
+            changes["dataset"] = ""
+    if task.data_dir and (folder_name := FOLDERS.get(task.dataset)):
+        # Only this set, and not the user's whole cache.
+        changes["data_dir"] = None if "dataset" in changes else f"{task.data_dir}/{folder_name}"
+    paths = paths_in(node.model_copy(update={"task": task.model_copy(update=changes)}))
     for folder in {path.parent for path in paths if path.suffix == ".py"}:
         packages = (marker.parent for marker in folder.glob("*/__init__.py"))
         paths += [*folder.glob("*.py"), *packages]

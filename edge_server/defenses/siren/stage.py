@@ -19,10 +19,13 @@ _BAN_AT = {"hardened": 4.0, "published": 18.0}
 class Siren(Defense):
     """Children alarm when the model gets worse; the server tests their models on its root set.
 
-    Guo et al., SoCC 2021. docs/siren.md says how the hardened rule departs from the paper.
+    Paper: Guo et al., SoCC 2021.
+    Departs: The default rule tests everyone in every round, and allows for chance and for skew.
+    Weak: Anything that keeps accuracy, such as a backdoor.
     """
 
     needs_root = True
+    needs_senders = True
 
     rule: Literal["hardened", "published"] = Field(
         "hardened", description="published is the authors' rule, for comparisons"

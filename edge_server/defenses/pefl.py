@@ -1,0 +1,25 @@
+import numpy as np
+
+from edge_server.defenses.base import Decision, Defense, Round
+from edge_server.defenses.median import median_of
+from edge_server.defenses.updates import Updates, ratio
+
+
+class Pefl(Defense):
+    """Weigh updates by their correlation with the coordinate-wise median.
+
+    Paper: Liu et al., IEEE TIFS 2021.
+    Departs: Only the rule. Its encrypted protocol is broken (Schneider et al., arXiv 2409.19964).
+    Weak: Correlation ignores length, so a boosted update passes. Put `norm-clip` first.
+    """
+
+    needs_dense = True
+
+    def defend(self, updates: Updates, round: Round) -> Decision:
+        median, size = median_of(updates), updates.width
+        centred = median.astype(np.float64) - median.mean(dtype=np.float64)
+        sums = updates.dots(np.ones(size, np.float32))
+        spreads = np.sqrt((updates.norms() ** 2 - sums**2 / size).clip(min=0))
+        correlation = ratio(updates.dots(centred), spreads * np.linalg.norm(centred))
+        logits = 2 * np.arctanh(correlation.clip(-0.999999, 0.999999))
+        return Decision((logits - 0.5).clip(min=0), "correlation", correlation)
