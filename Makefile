@@ -35,7 +35,7 @@ chaos: install
 
 fuzz: install
 	$(BIN)/uv pip install --quiet --python .venv atheris
-	$(BIN)/python tests/fuzz_wire.py -max_total_time=600 -max_len=4096
+	$(BIN)/python tests/fuzz.py -max_total_time=600 -max_len=4096
 
 lint: install
 	$(BIN)/ruff check .

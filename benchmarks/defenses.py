@@ -55,25 +55,22 @@ def label(defense: str) -> str:
 
 
 def cells(attack: str, defense: str, cache: Path) -> list[str]:
-    calm, attacked = (
-        [
-            json.loads((run(attack, defense, s, flag).folder(cache) / "summary.json").read_text())
-            for s in SEEDS
+    def percent(key: str, is_attacked: bool) -> str:
+        folders = (run(attack, defense, seed, is_attacked).folder(cache) for seed in SEEDS)
+        # Some attacks make the model swing from round to round.
+        last = [
+            line for f in folders for line in (f / "rounds.jsonl").read_text().splitlines()[-4:]
         ]
-        for flag in (False, True)
-    )
-
-    def percent(summaries: list[dict], key: str) -> str:
-        return f"{100 * mean(summary[key] for summary in summaries):.1f}"
+        return f"{100 * mean(json.loads(line)[key] for line in last):.1f}"
 
     is_targeted = "target" in ATTACKS[attack][0] or "badnets" in ATTACKS[attack][0]
-    success = percent(attacked, "attack_success") if is_targeted else ""
+    success = percent("attack_success", True) if is_targeted else ""
     shown = f"**{attack}**" if defense == "fedavg" else ""
     return [
         shown,
         f"`{label(defense)}`",
-        percent(calm, "accuracy"),
-        percent(attacked, "accuracy"),
+        percent("accuracy", False),
+        percent("accuracy", True),
         success,
     ]
 

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import re
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,7 +11,10 @@ from pydantic_core import to_jsonable_python
 
 from client.attacks.catalog import ATTACKS
 from common.config.catalog import Catalog
+from edge_server.defenses.base import Defense
 from edge_server.defenses.catalog import DEFENSES
+
+_NOTE = re.compile(r"^(Paper|Departs|Weak): (.*)$", re.MULTILINE)
 
 
 def describe_methods() -> dict[str, list[dict[str, Any]]]:
@@ -35,9 +40,25 @@ def _describe(catalog: Catalog) -> list[dict[str, Any]]:
             }
             for key, field in fields.items()
         ]
-        summary = inspect.cleandoc(method.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
-        methods.append({"name": name, "summary": summary, "options": options})
+        summary, _, rest = inspect.cleandoc(method.__doc__ or "").partition("\n\n")
+        notes = {key.lower(): text for key, text in re.findall(_NOTE, rest)}
+        described = {"name": name, "summary": summary.replace("\n", " "), "options": options}
+        is_defense = isinstance(method, type) and issubclass(method, Defense)
+        methods.append(described | notes | ({"needs": _needs(method)} if is_defense else {}))
     return methods
+
+
+def _needs(method: Any) -> list[str]:
+    """With its default options."""
+    needs = {
+        "a root set": method.needs_root,
+        "to stand last": method.ends_chain,
+        "unmixed updates": method.needs_senders,
+    }
+    with suppress(ValueError):
+        least = method().least_senders()
+        needs[f"{least} updates"] = least > 1
+    return [need for need, applies in needs.items() if applies]
 
 
 def format_methods(methods: dict[str, list[dict[str, Any]]]) -> str:
@@ -45,9 +66,9 @@ def format_methods(methods: dict[str, list[dict[str, Any]]]) -> str:
     for kind, listed in methods.items():
         lines += ["", kind.capitalize()]
         for method in listed:
-            lines.append(f"  {method['name']:<14} {method['summary']}")
+            lines.append(f"  {method['name']:<21} {method['summary']}")
             lines += [
-                f"{'':<19}{format_option(o):<20} {o['description']}" for o in method["options"]
+                f"{'':<26}{format_option(o):<20} {o['description']}" for o in method["options"]
             ]
     return "\n".join(lines[1:])
 

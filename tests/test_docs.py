@@ -17,12 +17,21 @@ def option_cell(option):
     return f"`{format_option(option)}`: {option['description']}"
 
 
+def cells(method):
+    options = "<br>".join(map(option_cell, method["options"]))
+    row = {"Name": f"`{method['name']}`", "Does": method["summary"], "Options": options}
+    if "needs" in method:
+        row["Needs"] = ", ".join(method["needs"])
+        row["Paper, and departures"] = f"{method['paper']} {method.get('departs', '')}".strip()
+        row["Weakness"] = method["weak"]
+    return row
+
+
 def with_current_tables(page):
     for kind, methods in describe_methods().items():
-        rows = [f"<!-- {kind} -->", "| Name | Does | Options |", "|---|---|---|"]
-        for method in methods:
-            options = "<br>".join(map(option_cell, method["options"]))
-            rows.append(f"| `{method['name']}` | {method['summary']} | {options} |")
+        columns = list(cells(methods[0]))
+        lines = [columns, ["---"] * len(columns), *(cells(method).values() for method in methods)]
+        rows = [f"<!-- {kind} -->", *(f"| {' | '.join(line)} |" for line in lines)]
         table = "\n".join([*rows, f"<!-- /{kind} -->"])
         before, _, after = re.split(rf"<!-- /?{kind} -->", page)
         page = before + table + after

@@ -126,7 +126,7 @@ def test_an_edge_speaks_only_for_itself_about_its_own_clients():
         assert report_from(junk).model_dump(exclude_defaults=True) == {}
 
 
-@pytest.mark.parametrize("absurd", [2, 5])
+@pytest.mark.parametrize("absurd", [3, 7])
 @pytest.mark.parametrize(
     "setting",
     [
@@ -147,7 +147,7 @@ def test_finite_but_absurd_updates_never_make_a_non_finite_model(run, monkeypatc
 
     monkeypatch.setattr(DefendedStrategy, "judge", spy)
     apps = [f"nodes.client-0-{n}.client_app={APPS / 'absurd_client.py'}:app" for n in range(absurd)]
-    base = ("rounds=7", "train.steps=2", "edge.count=1", "edge.clients=5", "attack=[]", *UNDEFENDED)
+    base = ("rounds=7", "train.steps=2", "edge.count=1", "edge.clients=7", "attack=[]", *UNDEFENDED)
     result = run(*base, *apps, setting)
     assert committed and all(np.isfinite(array).all() for array in committed)
     assert "error" not in {verdict["reason"] for verdict in result.verdicts()}

@@ -1,4 +1,4 @@
-import fuzz_wire
+import decoding
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, MetricRecord, RecordDict
 from hypothesis import given
@@ -124,8 +124,8 @@ def test_deep_nesting_is_refused():
     st.lists(st.tuples(st.integers(0, 9999), st.binary(max_size=4)), max_size=4), st.integers(0, 3)
 )
 def test_no_mangled_reply_gets_past_the_decoder_with_an_exception(changes, sample):
-    data = bytearray(fuzz_wire.samples()[sample])
+    data = bytearray(decoding.samples()[sample])
     for position, replacement in changes:
         data[position % len(data) : position % len(data) + 1] = replacement
-    outcome = fuzz_wire.decode(bytes(data))
-    assert outcome == "accepted" if not changes else outcome in fuzz_wire.OUTCOMES
+    outcome = decoding.decode(bytes(data))
+    assert outcome == "accepted" if not changes else outcome in decoding.OUTCOMES

@@ -16,7 +16,7 @@ class PcaFilter(Defense):
     """For each class, project recent updates of its output row on two axes; drop a clear minority.
 
     Paper: Tolpegin et al., ESORICS 2020.
-    Departs: The paper reads a plot. Here 2-means splits it, if the silhouette is high enough.
+    Departs: The paper reads a plot. Here each round is centred, and a clear 2-means split counts.
     Weak: Skewed data, on which honest clients who hold a class stand apart too.
     """
 
@@ -28,7 +28,9 @@ class PcaFilter(Defense):
 
     def defend(self, updates: Updates, round: Round) -> Decision:
         span, shape = round.layers()[-1]
-        latest: dict[str, Any] = {"names": updates.names, "rows": updates.columns(span).copy()}
+        # Centred, or the clusters would be the rounds and not the clients.
+        rows = updates.columns(span).astype(np.float64)
+        latest: dict[str, Any] = {"names": updates.names, "rows": rows - np.median(rows, axis=0)}
         round.state["recent"] = recent = [*round.state.get("recent", []), latest][-self.window :]
         owners = np.array([name for entry in recent for name in entry["names"]])
         pooled = np.concatenate([entry["rows"] for entry in recent]).reshape(
@@ -41,7 +43,7 @@ class PcaFilter(Defense):
         owned = owners == np.array(updates.names)[:, None]
         shares = np.zeros(len(updates))
         for label in range(shape[0]) if self.source is None else [self.source]:
-            is_minor = self._minority(pooled[:, label].astype(np.float64))
+            is_minor = self._minority(pooled[:, label])
             shares = np.maximum(shares, (owned & is_minor).sum(axis=1) / owned.sum(axis=1))
         return Decision(shares <= 0.5, "cluster", shares)
 

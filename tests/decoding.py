@@ -1,9 +1,6 @@
-"""Everything that a server does with a child's bytes. `make fuzz` runs it under atheris."""
+"""Everything that a server does with a child's bytes."""
 
-import sys
-import tempfile
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
@@ -59,17 +56,3 @@ def decode(data):
     except Unfit as error:
         return error.reason
     return "incomplete"
-
-
-if __name__ == "__main__":
-    import logging
-
-    import atheris
-
-    logging.disable()
-    atheris.instrument_all()
-    with tempfile.TemporaryDirectory() as corpus:
-        for number, sample in enumerate(samples()):
-            Path(corpus, str(number)).write_bytes(sample)
-        atheris.Setup([*sys.argv, corpus], decode)
-        atheris.Fuzz()
