@@ -21,6 +21,7 @@ HOSTILE = "client-0-2"
 DEADLINE_S = 6
 CHUNK = pb.Frame(chunk=bytes(CHUNK_BYTES)).SerializeToString()
 MOST_FRAMES = 3000
+BOUND_MB = 3 * 4 + 64
 
 
 def head(request: int, size: int) -> bytes:
@@ -45,6 +46,7 @@ ANSWERS: dict[str, Callable[[int], object]] = {
     "nothing": lambda request: [],
     "junk": lambda request: [random.Random(request).randbytes(1000)],
     "truncated": lambda request: [head(request, 4 * CHUNK_BYTES), *[CHUNK] * 3],
+    "half, then junk": lambda request: [head(request, 4 * CHUNK_BYTES), *[CHUNK] * 3, CHUNK[::-1]],
     "endless": lambda request: [head(request, 2**60), *[CHUNK] * MOST_FRAMES],
     "trickle": trickle,
     "replays": replays,
@@ -99,7 +101,8 @@ def main() -> None:
     for kind in options.only or ANSWERS:
         stalled, lost, peak = suffer(kind, options.rounds)
         assert stalled <= 1 and not lost, f"{kind}: {stalled} deadlines, {lost} honest updates lost"
-        rows.append([kind, str(stalled), str(lost), f"{peak - usual:.0f}"])
+        rows.append([kind, str(stalled), str(lost), f"{max(peak - usual, 0):.0f}"])
+        assert peak - usual < BOUND_MB, f"{kind}: {peak - usual:.0f} MB more at the peak"
     header = ["It sends", "Deadlines waited", "Honest updates lost", "Extra peak memory, MB"]
     publish("hostile", table(header, rows)) if options.publish else print(table(header, rows))
 

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import grpc
@@ -26,6 +27,12 @@ _PROBE_S = 5.0
 _QUESTION_S = 10.0
 _OFFENCE_TOKENS = 5
 _REPORT_EVERY_S = 60.0
+
+
+class _Refusal(Exception):
+    def __init__(self, code: StatusCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
 
 
 class Reception:
@@ -54,60 +61,68 @@ class Reception:
             ),
         }
 
-    async def _greet(self, context: Any, throttle: Throttle) -> tuple[bytes, Identity]:
+    @contextmanager
+    def _answering(self, context: Any) -> Iterator[None]:
+        # context.abort() would leave a reference cycle, and with it all that the peer has sent.
+        try:
+            yield
+        except (_Refusal, InputError, RunError) as error:
+            if isinstance(error, RunError):
+                log.error("%s", error)
+            usual = (
+                StatusCode.INTERNAL if isinstance(error, RunError) else StatusCode.INVALID_ARGUMENT
+            )
+            context.set_code(getattr(error, "code", usual))
+            context.set_details(str(error)[:1000])
+
+    def _greet(self, context: Any, throttle: Throttle) -> tuple[bytes, Identity]:
         certificate = context.auth_context()["x509_pem_cert"][0]
         peer = read_identity(certificate)
         # A revoked key must not use up the turns of the key that replaced it.
         if self._roster.is_revoked(certificate):
-            await self._refuse(context, peer, self._roster.refusal(certificate))
+            self._refuse(peer, self._roster.refusal(certificate))
         if not throttle.allows(f"{peer.role} {peer.name}"):
-            await context.abort(StatusCode.RESOURCE_EXHAUSTED, f"{peer.name} dials too often")
+            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, f"{peer.name} dials too often")
         if (theirs := dict(context.invocation_metadata()).get(VERSION_KEY, "1")) != VERSION:
             reason = f"{peer.name} speaks version {theirs!s:.8} of the link, and "
             reason += f"{self._roster.name} speaks {VERSION}"
-            await self._refuse(context, peer, reason, StatusCode.FAILED_PRECONDITION)
+            self._refuse(peer, reason, StatusCode.FAILED_PRECONDITION)
         return certificate, peer
 
-    async def _refuse(
-        self,
-        context: Any,
-        peer: Identity,
-        reason: str | None,
-        code: StatusCode = StatusCode.PERMISSION_DENIED,
+    def _refuse(
+        self, peer: Identity, reason: str | None, code: StatusCode = StatusCode.PERMISSION_DENIED
     ) -> None:
         if reason:
             if self._reports.allows(f"refused {peer.name}"):
                 log.warning("refused a connection: %s", reason)
-            await context.abort(code, reason)
+            raise _Refusal(code, reason)
 
     async def _join(self, frames: AsyncIterator[bytes], context: Any) -> None:
-        certificate, peer = await self._greet(context, self._dials)
-        process = str(dict(context.invocation_metadata()).get(PROCESS_KEY, ""))
-        twice = f"another process is connected as {peer.name}"
-        await self._refuse(context, peer, self._roster.refusal(certificate))
-        try:
+        with self._answering(context):
+            certificate, peer = self._greet(context, self._dials)
+            process = str(dict(context.invocation_metadata()).get(PROCESS_KEY, ""))
+            twice = f"another process is connected as {peer.name}"
+            self._refuse(peer, self._roster.refusal(certificate))
             # The first holder keeps its place while it lives, so two never take turns.
             while (holder := self._sessions.get(peer.name)) and holder.process != process:
                 if await holder.is_alive(_PROBE_S):
                     self._report_duplicate(peer.name, context.peer())
-                    await context.abort(StatusCode.ALREADY_EXISTS, twice)
+                    raise _Refusal(StatusCode.ALREADY_EXISTS, twice)
                 if self._sessions.get(peer.name) is holder:
                     break
-            await self._refuse(context, peer, self._roster.refusal(certificate))
+            # It may have been revoked meanwhile.
+            self._refuse(peer, self._roster.refusal(certificate))
             self._roster.admit(certificate)
-        except RunError as error:
-            log.error("cannot admit %s: %s", peer.name, error)
-            await context.abort(StatusCode.INTERNAL, f"{self._roster.name} cannot write its state")
-        if holder := self._sessions.get(peer.name):
-            holder.end(StatusCode.ALREADY_EXISTS, twice)
-        session = Session(peer.name, certificate, process)
-        await self._serve(session, frames, context)
-        code, reason = session.ended.result()
-        if code == StatusCode.INVALID_ARGUMENT:
-            self._dials.charge(f"{peer.role} {peer.name}", _OFFENCE_TOKENS)
-            log.warning("dropped %s: %s", peer.name, reason)
-        if code != StatusCode.OK:
-            await context.abort(code, reason)
+            if holder:
+                holder.end(StatusCode.ALREADY_EXISTS, twice)
+            session = Session(peer.name, certificate, process)
+            await self._serve(session, frames, context)
+            code, reason = session.ended.result()
+            if code == StatusCode.INVALID_ARGUMENT:
+                self._dials.charge(f"{peer.role} {peer.name}", _OFFENCE_TOKENS)
+                log.warning("dropped %s: %s", peer.name, reason)
+            if code != StatusCode.OK:
+                raise _Refusal(code, reason)
 
     def _report_duplicate(self, child: str, address: str) -> None:
         self.duplicates[child] += 1
@@ -116,21 +131,16 @@ class Reception:
             self._roster.note("duplicate", child, detail)
 
     async def _call(self, questions: AsyncIterator[pb.Json], context: Any) -> pb.Json:
-        certificate, peer = await self._greet(context, self._calls)
-        is_operator = peer.role == OPERATOR or (
-            peer.name == self._roster.name and peer.role != "client"
-        )
-        if not is_operator:
-            await self._refuse(context, peer, self._roster.refusal(certificate))
-        try:
-            async with asyncio.timeout(_QUESTION_S):
-                question = await anext(aiter(questions), pb.Json())
-            if self.desk:
-                return pb.Json(text=self.desk(peer, is_operator, question.text))
-            code, reason = StatusCode.ABORTED, f"{self._roster.name} is still starting"
-        except (InputError, TimeoutError) as error:
-            code, reason = StatusCode.INVALID_ARGUMENT, str(error)[:1000]
-        except RunError as error:
-            code, reason = StatusCode.INTERNAL, str(error)
-        await context.abort(code, reason)
-        raise AssertionError("abort() raises")
+        with self._answering(context):
+            certificate, peer = self._greet(context, self._calls)
+            is_this_server = peer.name == self._roster.name and peer.role != "client"
+            if not (is_operator := is_this_server or peer.role == OPERATOR):
+                self._refuse(peer, self._roster.refusal(certificate))
+            if not self.desk:
+                raise _Refusal(StatusCode.ABORTED, f"{self._roster.name} is still starting")
+            question = pb.Json()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_QUESTION_S):
+                    question = await anext(aiter(questions), question)
+            return pb.Json(text=self.desk(peer, is_operator, question.text))
+        return pb.Json()

@@ -149,8 +149,10 @@ class LinkServer(ChildGrid):
             tasks.append(asyncio.create_task(session.write(context, self._frames_of)))
             done, _ = await asyncio.wait([*tasks, session.ended], return_when="FIRST_COMPLETED")
             for task in done:
-                if not task.cancelled() and isinstance(error := task.exception(), WireError):
-                    session.end(StatusCode.INVALID_ARGUMENT, str(error))
+                if not task.cancelled() and (error := task.exception()):
+                    error.__traceback__ = None  # It holds the last frame that was read.
+                    if isinstance(error, WireError):
+                        session.end(StatusCode.INVALID_ARGUMENT, str(error))
         finally:
             for task in tasks:
                 task.cancel()
