@@ -36,9 +36,10 @@ class Rig:
             self.number, self.model, layout, rng, self.state, root=Root(), train_on_root=lambda: own
         )
 
-    def play(self, matrix, names=None):
+    def play(self, matrix, names=None, first_count=1):
         self.number += 1
         senders = [Sender(name) for name in names or map(str, range(len(matrix)))]
+        senders[0] = Sender(senders[0].name, first_count)
         return self.chain.defend(Updates(np.asarray(matrix, np.float32), senders), self.round())
 
     def weights(self, matrix):

@@ -75,3 +75,9 @@ def test_clients_may_come_and_go(defense, seed):
     for matrix in matrices(seed, rounds=5):
         names = sorted(rng.choice(NAMES, rng.integers(2, 12), replace=False).tolist())
         check(rig.play(matrix[: len(names)], names), names)
+
+
+def test_only_fedavg_heeds_a_claimed_sample_count(defense):
+    [matrix] = matrices(0, rounds=1)
+    modest, boastful = Rig(defense).play(matrix), Rig(defense).play(matrix, first_count=1e9)
+    assert np.array_equal(modest.update, boastful.update) == (defense != "fedavg")

@@ -6,15 +6,16 @@ from support import APPS
 
 from common.config.node import Child
 from common.protocol.arrays import Unfit, check_values, read_like
-from edge_server.defenses.catalog import DEFENSES
 from edge_server.defenses.updates import Sender
 from edge_server.screening import cap_samples
 
-EVERY_DEFENSE = [*DEFENSES.built_in, "flwr:FedAvg", "flwr:FedMedian"]
+# Screening comes before any rule, so one of each kind stands for the rest.
+RULES = ["fedavg", "median", "trimmed-mean", "krum", "multi-krum", "flame", "siren"]
+RULES += ["flwr:FedAvg", "flwr:FedMedian"]
 FLAT = ("edge.count=0", "edge.clients=6", "attack=[]")
 
 
-@pytest.mark.parametrize("defense", EVERY_DEFENSE)
+@pytest.mark.parametrize("defense", RULES)
 def test_a_bad_reply_costs_its_sender_the_round_and_nothing_else(run, defense):
     common = (*FLAT, f"rounds={len(FAULTS)}", f"cloud.defense={defense}", "train.steps=4")
     result = run(*common, f"nodes.client-0-2.client_app={APPS}/hostile_client.py:app")
@@ -26,7 +27,7 @@ def test_a_bad_reply_costs_its_sender_the_round_and_nothing_else(run, defense):
     assert result.accuracy > 0.85
 
 
-@pytest.mark.parametrize("defense", EVERY_DEFENSE)
+@pytest.mark.parametrize("defense", RULES)
 @pytest.mark.parametrize(
     "cap", [(), ("nodes.client-0-2.max_samples=200",)], ids=["uncapped", "capped"]
 )

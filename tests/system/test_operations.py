@@ -16,6 +16,8 @@ from hedgerow.ca.provision import provision
 from hedgerow.node.calls import ask, routes_to
 from hedgerow.plan import Plan
 
+pytestmark = pytest.mark.system
+
 
 def nodes_seen_by(folder):
     kit = Kit.read(folder)
