@@ -104,7 +104,7 @@ class Desk:
             roster.vouch(edge, question.certificates)
             self._server.limits = self.tier.limits
         clients = roster.children[edge].clients if edge in roster.children else []
-        own = {*clients, *roster.revoked}
+        own = set(clients)
         nodes = list({node.name: node for node in report.nodes if node.name in own}.values())
         self._claims[edge] = report.model_copy(update={"name": edge, "nodes": nodes})
         count, signed = roster.revocations

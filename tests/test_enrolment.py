@@ -122,7 +122,7 @@ def test_a_running_server_shows_its_renewed_certificate(network):
     assert shown() == renewed
 
 
-def test_the_cloud_believes_an_edge_only_about_devices_that_the_ca_gave_it(network):
+def test_the_cloud_believes_an_edge_only_about_devices_that_the_ca_gave_it(network, revoked):
     own, other = enrolled(network, "own", max_samples=7), enrolled(network, "other", "edge-1")
     forged = network.issue("foreign", Identity("forged", "client", "edge-0", is_enrolled=True))
     cloud = roster_of(network, "cloud")
@@ -131,6 +131,8 @@ def test_the_cloud_believes_an_edge_only_about_devices_that_the_ca_gave_it(netwo
     cloud.vouch("edge-0", [*shown, "junk"])
     assert cloud.children["edge-0"].clients == [*before.clients, "own"]
     assert cloud.children["edge-0"].max_samples == before.max_samples + 7
+    assert cloud.revoke(revoked("own"))
+    assert (sorted(cloud.children), cloud.revoked) == (["edge-0", "edge-1", "edge-2"], [])
 
 
 def test_revoking_ends_the_stream_and_the_wait_for_its_reply(network, revoked):

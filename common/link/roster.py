@@ -36,10 +36,9 @@ class Roster:
         children = dict(self._serving.children)
         revoked = set(self._revoked.keys)
         for name, text in sorted(self._saved["certificates"].items()):
-            if self.is_revoked(text.encode()):
-                continue
-            revoked.discard(name)
             peer = read_identity(text.encode())
+            if not self.is_revoked(text.encode()):
+                revoked.discard(name)
             if not peer.is_enrolled:
                 continue
             if peer.parent == self.name:
@@ -47,8 +46,7 @@ class Roster:
             elif (edge := children.get(peer.parent or "")) and name not in edge.clients:
                 cap = edge.max_samples and peer.max_samples and edge.max_samples + peer.max_samples
                 children[peer.parent or ""] = Child(max_samples=cap, clients=[*edge.clients, name])
-        own = self._serving.children.keys() | self._saved["certificates"].keys()
-        self.revoked = sorted(revoked & own)
+        self.revoked = sorted(revoked & children.keys())
         self.children = {name: child for name, child in children.items() if name not in revoked}
 
     def _change(self, **changes: Any) -> None:

@@ -56,14 +56,15 @@ def simulate(
 @app.command()
 def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     """Write a federation.toml and a task.py to start from."""
-    templates = Path(__file__).parent.with_name("templates")
+    from hedgerow.plan import TEMPLATES
+
     names = ("federation.toml", "task.py")
     if taken := [folder / name for name in names if (folder / name).exists()]:
         raise InputError(f"{taken[0]} exists already. Name another folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
-            (folder / name).write_bytes((templates / name).read_bytes())
+            (folder / name).write_bytes((TEMPLATES / name).read_bytes())
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Name another folder."
