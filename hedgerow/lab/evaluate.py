@@ -28,9 +28,9 @@ def evaluate(run: Path, kit_folders: Sequence[Path]) -> dict[str, Any]:
         raise InputError("None of these kits names an attack. Give the attackers' kits, or none.")
     federation = Federation.parse(summary["config"] | {"attack": []}, "summary.json: config")
     cloud = NodeConfigs(federation, Topology.of(federation), {}).config(CLOUD)
-    if cloud.data_schema:
+    if cloud.data_schema and (stored := summary.get("data_schema")):
         # The trusted data may have changed since, and with it the scales.
-        cloud = cloud.model_copy(update={"data_schema": DataSchema.parse(summary["data_schema"])})
+        cloud = cloud.model_copy(update={"data_schema": DataSchema.parse(stored)})
     fix_threads()
     task = task_of(cloud)
     try:
