@@ -136,16 +136,12 @@ class NodeConfigs:
         return addresses
 
     def _serving(self, name: str) -> Serving:
-        tier, address, children = (
-            self.federation.tier(name),
-            self._addresses[name],
-            self.topology.children,
-        )
-        host, port = split_address(address)
+        tier, children = self.federation.tier(name), self.topology.children
+        host, port = split_address(address := self._addresses[name])
+        usual_bind = address if is_loopback(host) else f"[::]:{port}"
         return Serving(
             address=address,
-            bind=self.federation.node(name).bind
-            or (address if is_loopback(host) else f"[::]:{port}"),
+            bind=self.federation.node(name).bind or usual_bind,
             child_role=self.topology.role(children[name][0]),
             children={
                 child: Child(max_samples=self._max_samples(child), clients=children.get(child, []))
