@@ -90,9 +90,12 @@ class StockStrategy(Defense):
 
     def _keep(self, state: dict[str, Any]) -> None:
         """Only what has changed, so that new options in the federation file still apply."""
+        now = self._attributes()
+        # One that can no longer be stored stays with the strategy, and must not be reset.
+        self._first = {place: value for place, value in self._first.items() if place in now}
         state["attributes"] = {
             place: value
-            for place, value in self._attributes().items()
+            for place, value in now.items()
             if place not in self._first or encode({"": value}) != encode({"": self._first[place]})
         }
 

@@ -83,3 +83,18 @@ def test_robust_strategy_runs_in_flowers_own_loop(defense):
 def test_robust_strategy_says_what_siren_lacks():
     with pytest.raises(ValueError, match="Pass model= and root="):
         RobustStrategy("siren")
+
+
+def test_a_stock_strategy_keeps_an_attribute_that_cannot_be_stored(run, tmp_path):
+    (tmp_path / "lazy.py").write_text("""from flwr.serverapp.strategy import FedAvg
+class Lazy(FedAvg):
+    def __init__(self):
+        super().__init__()
+        self.seen = None
+    def aggregate_train(self, number, replies):
+        self.seen = (self.seen or set()) | {number}
+        assert len(self.seen) == number
+        return super().aggregate_train(number, replies)
+""")
+    result = run("rounds=3", "edge.count=0", "attack=[]", f"cloud.defense={tmp_path}/lazy.py:Lazy")
+    assert set(result.reasons("client-0-0")) == {"accepted"}
