@@ -22,6 +22,10 @@ class Desk:
         server.reception.desk = self.answer
 
     def status(self) -> ServerStatus:
+        names = sorted({*self.tier.roster.children, *self.tier.roster.revoked})
+        return self._status_with([self._node(name) for name in names])
+
+    def _status_with(self, nodes: list[NodeStatus]) -> ServerStatus:
         tier, roster = self.tier, self.tier.roster
         return ServerStatus(
             name=roster.name,
@@ -31,7 +35,7 @@ class Desk:
             rounds=tier.strategy.last_round,
             quorum=tier.quorum,
             certificate_expires=self._credentials.renewed().expires,
-            nodes=[self._node(name) for name in sorted({*roster.children, *roster.revoked})],
+            nodes=nodes,
         )
 
     def _state(self) -> Phase:
@@ -93,9 +97,7 @@ class Desk:
         """A child learns nothing of its siblings, nor the score that a defense gave it."""
         node = self._node(child)
         verdict = node.verdict and node.verdict.model_copy(update={"score": None, "weight": 0.0})
-        own = self.status().model_copy(
-            update={"nodes": [node.model_copy(update={"verdict": verdict})]}
-        )
+        own = self._status_with([node.model_copy(update={"verdict": verdict})])
         return Answer(servers=[own], terms=self.tier.task.terms)
 
     def _take_report(self, edge: str, question: Question, report: ServerStatus) -> Answer:

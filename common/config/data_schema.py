@@ -24,6 +24,11 @@ class Column(Section):
     scale: float = 1.0
     categories: list[str] | None = None
 
+    @property
+    def width(self) -> int:
+        """How many inputs it becomes."""
+        return len(self.categories) if self.categories else 1
+
 
 class DataSchema(Section):
     """Provisioning takes it from the operator's trusted data, and puts it into every kit."""
@@ -36,8 +41,11 @@ class DataSchema(Section):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        width = sum(len(column.categories or "1") for column in self.features)
-        return tuple(self.image_shape or [width])
+        return tuple(self.image_shape or [sum(column.width for column in self.features)])
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.classes else 1
 
     @property
     def digest(self) -> str:

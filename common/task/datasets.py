@@ -50,9 +50,9 @@ def load_built_in(dataset: str, data_dir: Path) -> Corpus:
         case "digits":
             return _digits()
         case "mnist":
-            return _idx_set("MNIST", data_dir)
+            return _idx_set("MNIST", data_dir, FOLDERS[dataset])
         case "fashion-mnist":
-            return _idx_set("FashionMNIST", data_dir)
+            return _idx_set("FashionMNIST", data_dir, FOLDERS[dataset])
     return _cifar10(data_dir)
 
 
@@ -76,9 +76,9 @@ def _from_torchvision(name: str, data_dir: Path, train: bool = True) -> Any:
         ) from None
 
 
-def _idx_set(name: str, data_dir: Path) -> Corpus:
+def _idx_set(name: str, data_dir: Path, folder: str) -> Corpus:
     # torchvision fetches the files, but importing it only to read them would double start-up.
-    paths = [data_dir / name / "raw" / file for file in _IDX_FILES]
+    paths = [data_dir / folder / file for file in _IDX_FILES]
     if not all(path.exists() or path.with_suffix(".gz").exists() for path in paths):
         _from_torchvision(name, data_dir)
     train_x, train_y, test_x, test_y = map(_read_idx, paths)

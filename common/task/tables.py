@@ -132,7 +132,7 @@ def table_inputs(table: CsvFile, schema: DataSchema) -> NDArray[np.float32]:
             inputs[places >= 0, start + places[places >= 0]] = 1
         else:
             inputs[:, start] = np.nan_to_num(_standardised(table, column))
-        start += len(column.categories or "1")
+        start += column.width
     return inputs
 
 

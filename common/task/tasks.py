@@ -67,13 +67,11 @@ class Task:
 
     def _model(self) -> torch.nn.Module:
         if not (file := self._settings.file):
-            return build_model(
-                self._settings.model, self.schema.input_shape, len(self.schema.classes or "1")
-            )
+            return build_model(self._settings.model, self.schema.input_shape, self.schema.outputs)
         make = self._functions["model"]
         with blaming(Path(file), "model()"):
             # Where Hedgerow reads the data, only it knows how wide a table becomes.
-            sizes = {"shape": self.schema.input_shape, "outputs": len(self.schema.classes or "1")}
+            sizes = {"shape": self.schema.input_shape, "outputs": self.schema.outputs}
             wanted = inspect.signature(make).parameters if self._stored else {}
             model = make(**{name: size for name, size in sizes.items() if name in wanted})
         if not isinstance(model, torch.nn.Module):

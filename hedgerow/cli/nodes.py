@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -18,9 +18,6 @@ from hedgerow.cli.options import (
     read_kit,
 )
 from hedgerow.logs import log_to_stderr
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger("hedgerow.node")
 
