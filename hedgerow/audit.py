@@ -33,11 +33,13 @@ def _whole_lines(path: Path) -> Iterator[Event]:
 
 def _events(entries: Iterable[Event]) -> Iterator[Event]:
     banned: set[tuple[object, str]] = set()
+    just_unbanned: set[str] = set()
     for entry in entries:
         when = {key: entry.get(key) for key in ("time", "run", "round")}
         if "event" in entry:
             if entry["event"] == "unban":
                 banned = {key for key in banned if key[1] != entry["node"]}
+                just_unbanned.add(entry["node"])
             yield entry
             continue
         for verdict in entry["verdicts"]:
@@ -45,7 +47,10 @@ def _events(entries: Iterable[Event]) -> Iterator[Event]:
             if verdict["alarm"]:
                 yield {"event": "alarm", **who}
             yield {"event": "verdict", **who, **verdict}
-            if verdict["banned"] != ((key := (when["run"], verdict["node"])) in banned):
+            # A round that was open at the unban still closes under the old ban.
+            if verdict["node"] in just_unbanned:
+                just_unbanned.remove(verdict["node"])
+            elif verdict["banned"] != ((key := (when["run"], verdict["node"])) in banned):
                 banned ^= {key}
                 yield {"event": "ban" if verdict["banned"] else "return", **who}
         for note in entry["notes"]:
