@@ -1,5 +1,7 @@
 """A device: it checks its parent's model on a hold-out, then trains on its own data."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from common.config.errors import InputError
@@ -12,10 +14,13 @@ from common.training.alarm import AlarmRule
 from common.training.comparison import Scorer
 from common.training.network import Yardstick, seed_torch
 from common.training.randomness import generator
-from common.training.samples import BatchFilter, Samples
+from common.training.samples import Samples
 from common.training.weights import Weights
 
 _LARGEST_HOLD_OUT = 500
+
+Trained = tuple[Weights, float | None]
+"""A model, and its mean loss in training."""
 
 
 class Device(Participant):
@@ -30,8 +35,7 @@ class Device(Participant):
             )
         self.samples = samples
         self.trainer = task.trainer
-        self.batch_filter: BatchFilter | None = None
-        """Changes each batch on its way into training."""
+        self.train: Callable[[Weights, Samples, Assignment], Trained] = self.train_honestly
         self._seed = (config.seed, config.name)
         self._splits: dict[float, tuple[Samples, Scorer | None]] = {0: (samples, None)}
 
@@ -51,13 +55,13 @@ class Device(Participant):
     def alarm_data(self, rule: AlarmRule) -> Scorer | None:
         return self._split(rule.hold_out)[1]
 
+    def train_honestly(self, start: Weights, samples: Samples, assignment: Assignment) -> Trained:
+        return self.trainer.train(start, samples, assignment.train, (*self._seed, assignment.round))
+
     def learn(self, start: Weights, assignment: Assignment) -> Contribution:
         samples, _ = self._split(assignment.alarm_rule.hold_out if assignment.alarm_rule else 0)
-        seed = (*self._seed, assignment.round)
         with self.metrics.phase("train"):
-            model, loss = self.trainer.train(
-                start, samples, assignment.train, seed, self.batch_filter
-            )
+            model, loss = self.train(start, samples, assignment)
         metrics: dict[str, float] = {records.NUM_EXAMPLES: len(samples)}
         if loss is not None:
             metrics[records.TRAIN_LOSS] = loss

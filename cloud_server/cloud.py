@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cloud_server.durability import with_durability
 from cloud_server.evaluation import Truth, score_model, tally_rounds
 from cloud_server.relay import read_report
 from cloud_server.run_folder import RunFolder
@@ -93,7 +94,12 @@ class Cloud:
     def _score(self, model: Weights) -> dict[str, Any]:
         with self._tier.metrics.phase("evaluate"), torch_threads(self._plan.train.threads):
             scores = score_model(
-                self._tier.network, model, self._test, self._task.schema, self._truth
+                self._tier.network,
+                model,
+                self._test,
+                self._task.schema,
+                self._truth,
+                self.state["round"],
             )
         if scores["accuracy"] is not None:
             self._tier.metrics.accuracy.set(scores["accuracy"])
@@ -122,7 +128,7 @@ class Cloud:
             "round": number,
             "accuracy": scores["accuracy"],
             "attack_success": scores["attack_success"],
-            **({"regression": scores["regression"]} if scores["regression"] else {}),
+            **{key: scores[key] for key in ("attacks", "regression") if scores[key]},
             "seconds": round(time.monotonic() - started, 3),
             "uplink_bytes": {
                 "client_to_edge": relayed_bytes if has_edges else own_bytes,
@@ -137,6 +143,7 @@ class Cloud:
         return {
             "rounds": self.state["round"],
             **scores,
+            "attacks": with_durability(scores["attacks"], folder.rounds()),
             **tally_rounds(folder.rounds(), self._truth),
             "data_schema": self._task.schema.model_dump(exclude_none=True),
             "config": {**self._plan.config, **(self._truth.config if self._truth else {})},

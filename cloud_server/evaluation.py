@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +14,19 @@ from common.training.samples import Samples
 from common.training.weights import Weights
 
 
+@dataclass(frozen=True)
+class Goal:
+    """One thing that an attack wants, such as one of its backdoors."""
+
+    attack: str
+    knowledge: str
+    is_targeted: bool
+    target: int | None
+    is_active: bool
+    success: float | None
+    """None where it is untargeted, or has no test inputs."""
+
+
 class Truth(Protocol):
     """Who attacks and to what end. Only evaluation has it, and only in the lab."""
 
@@ -22,8 +36,7 @@ class Truth(Protocol):
 
     def is_attacking(self, node: str, global_round: int) -> bool: ...
 
-    def success(self, network: Network, model: Weights, test: Samples) -> list[float | None]:
-        """For each attack, how far its goal is met; None for an untargeted one."""
+    def goals(self, network: Network, model: Weights, test: Samples, round: int) -> list[Goal]: ...
 
 
 def score_model(
@@ -32,9 +45,10 @@ def score_model(
     test: Samples | None,
     schema: DataSchema,
     truth: Truth | None,
+    round: int,
 ) -> dict[str, Any]:
     scores: dict[str, Any] = dict.fromkeys(
-        ("accuracy", "attack_success", "per_class", "confusion_matrix", "regression")
+        ("accuracy", "attack_success", "attacks", "per_class", "confusion_matrix", "regression")
     )
     if test is None:
         return scores
@@ -43,7 +57,7 @@ def score_model(
     if test.is_numeric:
         scores["regression"] = fit = _fit(logits[:, 0], labels, schema)
         if truth and truth.attackers:
-            scores["attack_success"] = min(1 - fit["r2"], 1.0)
+            scores |= _success(truth.goals(network, model, test, round), min(1 - fit["r2"], 1.0))
         return scores
     classes = max(logits.shape[1], labels.max() + 1)
     pairs = labels * classes + logits.argmax(axis=1)
@@ -62,9 +76,23 @@ def score_model(
         for label in range(classes)
     ]
     if truth and truth.attackers:
-        targeted = [share for share in truth.success(network, model, test) if share is not None]
-        scores["attack_success"] = max(targeted, default=1 - accuracy)
+        scores |= _success(truth.goals(network, model, test, round), 1 - accuracy)
     return scores
+
+
+def _success(goals: list[Goal], error_rate: float) -> dict[str, Any]:
+    targeted = [goal.success or 0.0 for goal in goals if goal.is_targeted]
+    each = [
+        {
+            "attack": goal.attack,
+            "target": goal.target,
+            "knowledge": goal.knowledge,
+            "active": goal.is_active,
+            "success": goal.success if goal.is_targeted else error_rate,
+        }
+        for goal in goals
+    ]
+    return {"attack_success": max(targeted, default=error_rate), "attacks": each}
 
 
 def _fit(predicted: NDArray[Any], labels: NDArray[Any], schema: DataSchema) -> dict[str, float]:

@@ -25,6 +25,8 @@ class RunFolder:
         self.path = path
         self.logs = path / "logs"
         self.targets = path / "targets.json"
+        self.updates = path / "updates"
+        self._attackers = path / "attackers"
         self._marker = path / "run-id"
         self._rounds = path / "rounds.jsonl"
         self._model = path / "model.safetensors"
@@ -44,6 +46,10 @@ class RunFolder:
         if not folder._take(run):
             raise InputError(f"{path} is not empty. Name a new folder with --out.")
         return folder
+
+    def of_attacker(self, name: str) -> Path:
+        """Only in the lab. A deployed attacker keeps its notes with its state."""
+        return self._attackers / name
 
     def _take(self, run: int) -> bool:
         try:
@@ -74,7 +80,8 @@ class RunFolder:
         if not self._rounds.exists() or not self._rounds.stat().st_size:
             for path in (self._rounds, self._marker, self.targets):
                 path.unlink(missing_ok=True)
-            shutil.rmtree(self.logs, ignore_errors=True)
+            for folder in (self.logs, self.updates, self._attackers):
+                shutil.rmtree(folder, ignore_errors=True)
             if not any(self.path.iterdir()):
                 self.path.rmdir()
 

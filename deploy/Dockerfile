@@ -37,7 +37,8 @@ RUN uv pip install --quiet --no-deps --target /client /source/deploy/client \
  && uv pip install --quiet --no-deps --target /whole /source \
  && cp -a /whole /server && cd /server \
  && rm -r client/attacks hedgerow/lab hedgerow/source \
- && find hedgerow \( -name 'arming.*' -o -name 'malicious.*' \) -delete
+ && find hedgerow \( -name 'arming.*' -o -name 'malicious.*' -o -name 'rehearsed_rule.*' \) \
+    -delete
 
 FROM client-libraries AS client
 COPY --from=code /client /opt/hedgerow

@@ -1,7 +1,7 @@
 """The Flower strategy of both server tiers: sample, screen, defend, review."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +76,8 @@ class DefendedStrategy(Strategy):
         self.last_round: int | None = None
         self.ask_timeout: float = 3600
         self.result = RoundResult(None, [], [], [])
+        self.on_judged: Callable[[int, Updates, Vector | None], None] = lambda *_: None
+        """Told the round, its screened updates, and what the defense made of them."""
         self._names: dict[int, str] = {}
         self.sampled: list[str] = []
         self._asked: list[str] = []
@@ -163,9 +165,10 @@ class DefendedStrategy(Strategy):
         phase = self.server.metrics.phase
         by_name = {self.name_of(reply.metadata.src_node_id): reply for reply in replies}
         with phase("screen"):
-            updates, unfit = self._screen(by_name)
+            updates, unfit = self.screen(by_name)
         with phase("defend"):
             outcome = self.chain.defend(updates, self._round)
+            self.on_judged(self._round.number, updates, outcome.update)
             accepted = [s for s in updates.senders if outcome.rulings[s.name].reason == ACCEPTED]
             momentum = None
             if self.server.optimizer and outcome.update is not None:
@@ -202,7 +205,7 @@ class DefendedStrategy(Strategy):
         self.result = RoundResult(model, verdicts, accepted, outcome.notes)
         return self.result
 
-    def _screen(self, replies: Mapping[str, Message]) -> tuple[Updates, dict[str, Unfit]]:
+    def screen(self, replies: Mapping[str, Message]) -> tuple[Updates, dict[str, Unfit]]:
         model, layout = self._round.model, self._round.layout
         matrix = np.empty((len(replies), layout.size), np.float32)
         senders: list[Sender] = []

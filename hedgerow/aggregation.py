@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from common.config.errors import InputError
 from common.config.schema import MethodSpec, TierSettings
@@ -14,7 +14,7 @@ from common.training.weights import Layout, Vector
 from edge_server.chains import build_chain
 from edge_server.defenses.base import Round
 from edge_server.defenses.catalog import DEFENSES
-from edge_server.defenses.chain import Chain
+from edge_server.defenses.chain import Chain, Outcome
 from edge_server.defenses.updates import Sender, Updates
 
 Method = str | Mapping[str, Any]
@@ -34,6 +34,13 @@ def chain_of(defense: Method | Sequence[Method], options: Mapping[str, Any]) -> 
             given = {"f": f} | given
         completed.append(MethodSpec(name=spec.name, **given))
     return build_chain(completed, "defense")
+
+
+def play(chain: Chain, matrix: NDArray[np.float32], senders: list[Sender], round: Round) -> Outcome:
+    """One round with no link. Rows that a stage would not have asked for are left out."""
+    asked = chain.brief([sender.name for sender in senders], round)
+    updates = Updates(matrix, senders).narrowed(np.array([s.name in asked for s in senders]))
+    return chain.defend(updates, round)
 
 
 def aggregate(
@@ -68,7 +75,5 @@ def aggregate(
     base = {"update": np.zeros(values.shape[1], np.float32)}
     rng = generator(secrets.token_bytes(32) if seed is None else int(seed))
     round = Round(1, base, Layout(base), rng)
-    asked = chain.brief([sender.name for sender in senders], round)
-    updates = Updates(values, senders).narrowed(np.array([s.name in asked for s in senders]))
-    update = chain.defend(updates, round).update
+    update = play(chain, values, senders, round).update
     return base["update"] if update is None else update

@@ -8,6 +8,8 @@ from common.config.errors import InputError
 from common.config.file import parse_value
 from common.config.schema import AttackSpec
 from common.identity.kit import Kit
+from edge_server.chains import build_chain
+from hedgerow.checks import refuse_full_knowledge
 
 
 def arm(kits: Sequence[Kit], override: str | None) -> list[Kit]:
@@ -26,5 +28,8 @@ def arm(kits: Sequence[Kit], override: str | None) -> list[Kit]:
         if (attack := spec or kit.config.attack) is None:
             raise InputError(f"{kit.config.name} has no attack in its kit. Name one with --attack.")
         build_attack(attack)
+        if attack.against:
+            build_chain(attack.against, "against")
+        refuse_full_knowledge([attack])
         armed.append(replace(kit, config=kit.config.model_copy(update={"attack": attack})))
     return armed

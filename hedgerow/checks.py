@@ -6,10 +6,18 @@ from pathlib import Path
 
 from client.attacks.catalog import build_attack
 from common.config.errors import InputError
-from common.config.schema import CLOUD, Federation, share_of, split_address
+from common.config.schema import CLOUD, AttackSpec, Federation, share_of, split_address
 from common.config.topology import Topology
 from common.identity.certificates import is_loopback
 from edge_server.chains import build_chain
+
+
+def refuse_full_knowledge(attacks: Iterable[AttackSpec]) -> None:
+    if any(attack.knowledge == "full" for attack in attacks):
+        raise InputError(
+            'knowledge = "full": a real attacker cannot read what others send. '
+            "Use `hedgerow simulate`, or remove the key."
+        )
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,8 @@ class Checks:
         for index, block in enumerate(self.federation.attack):
             try:
                 build_attack(block.spec(), f"attack.{index}")
+                if block.against:
+                    build_chain(block.against, f"attack.{index}.against")
             except InputError as error:
                 yield from error.args
             if block.fraction and not self.coalitions[index]:

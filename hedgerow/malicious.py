@@ -1,28 +1,72 @@
 """Turning honest members, clients or a whole edge, into attackers."""
 
-from collections.abc import Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from client.attacks.attacker import Attacker
+from client.attacks.coalition import Coalition
+from client.attacks.notebook import Notebook
 from client.device import Device
-from common.config.node import NodeConfig
+from common.config.node import NodeConfig, Victim
+from common.config.schema import MethodSpec
 from hedgerow.node.member import Member
+from hedgerow.rehearsed_rule import RehearsedRule
+
+log = logging.getLogger("hedgerow.node")
+
+Folders = Callable[[str], Path]
+"""Where each attacker may keep its notebook."""
+
+_ASSUMED_SHARE = 0.25
 
 
-def _accomplices(config: NodeConfig, coalition: Sequence[NodeConfig]) -> list[str]:
-    """An edge acts alone, since it needs a process of its own."""
-    if config.role == "edge":
-        return [config.name]
-    return [other.name for other in coalition if other.parent == config.parent]
+def groups(configs: Iterable[NodeConfig]) -> list[list[str]]:
+    """Who runs one attack under one parent. An edge acts alone, as it needs its own process."""
+    found = defaultdict(list)
+    for config in configs:
+        if config.attack and config.parent:
+            place = config.name if config.role == "edge" else config.parent.name
+            found[config.role, place, config.attack.model_dump_json()].append(config.name)
+    return [sorted(names) for names in found.values()]
 
 
-def corrupt(member: Member, coalition: Sequence[NodeConfig]) -> Attacker:
-    device = member.participant if isinstance(member.participant, Device) else None
-    accomplices = _accomplices(member.config, coalition)
-    member.app = attacker = Attacker(member.config, member.app, member.samples, accomplices, device)
-    return attacker
+def _victim(config: NodeConfig, colluders: int) -> Victim:
+    if config.victim:
+        return config.victim
+    log.info("this kit does not describe its parent; assuming a median and 25% attackers")
+    children = round(colluders / _ASSUMED_SHARE)
+    return Victim(defense=[MethodSpec(name="median")], children=children, share=_ASSUMED_SHARE)
 
 
-def collude(members: Sequence[Member]) -> None:
-    """Make one coalition of deployed members, each exporting its own success."""
-    for member in members:
-        corrupt(member, [other.config for other in members]).metrics = member.metrics
+def corrupt(
+    members: Sequence[Member], everyone: Sequence[Sequence[str]], folders: Folders
+) -> list[Attacker]:
+    """Those of `members` that are in a group of `everyone` become attackers."""
+    group_of = {name: names for names in everyone for name in names}
+    coalitions: dict[str, Coalition] = {}
+    attackers = []
+    for member in sorted(members, key=lambda member: member.config.name):
+        config = member.config
+        if not config.attack or not (names := group_of.get(config.name)):
+            continue
+        device = member.participant if isinstance(member.participant, Device) else None
+        # Only a device can be made to train for its accomplices.
+        place = f"group of {names[0]}" if device else config.name
+        if place not in coalitions:
+            victim = _victim(config, len(names))
+            rule = RehearsedRule(config.attack.against or victim.defense)
+            notebook = Notebook(folders(config.name))
+            coalitions[place] = Coalition(config, names, victim, rule.for_scene, notebook)
+        attacker = Attacker(config.name, coalitions[place], member.app, member.samples, device)
+        member.app = attacker
+        attackers.append(attacker)
+    return attackers
+
+
+def collude(members: Sequence[Member], folders: Folders) -> None:
+    """Corrupt deployed members, each of which exports its own success."""
+    metrics = {member.config.name: member.metrics for member in members}
+    for attacker in corrupt(members, groups(member.config for member in members), folders):
+        attacker.metrics = metrics[attacker.name]

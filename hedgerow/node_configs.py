@@ -1,6 +1,7 @@
 """Dividing a federation into the settings of each node."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from common.config.data_schema import DataSchema
 from common.config.errors import InputError
-from common.config.node import Child, NodeConfig, Parent, RunPlan, Serving, Share
+from common.config.node import Child, NodeConfig, Parent, RunPlan, Serving, Share, Victim
 from common.config.schema import (
     CLOUD,
     DEFAULT_DEADLINE_S,
@@ -45,9 +46,27 @@ class NodeConfigs:
                 "serving": None if role == "client" else self._serving(name),
                 "plan": None if parent else self._run_plan(),
                 "attack": self.attacks.get(name),
+                "victim": self._victim(name) if name in self.attacks else None,
                 "sends_all_weights": bool(federation.task.client_app or self._has_stock_app),
             }
         )
+
+    def _victim(self, name: str) -> Victim:
+        parent = self.topology.parents[name]
+        tier = self.federation.tier(parent)
+        return Victim(
+            defense=tier.defense,
+            children=len(self.topology.children[parent]),
+            sample=tier.sample,
+            share=self._attack_shares[self.attacks[name].model_dump_json()],
+        )
+
+    @cached_property
+    def _attack_shares(self) -> dict[str, float]:
+        clients = defaultdict(set)
+        for name, spec in self.attacks.items():
+            clients[spec.model_dump_json()].update(self.topology.children.get(name, [name]))
+        return {spec: len(own) / len(self.topology.clients) for spec, own in clients.items()}
 
     @cached_property
     def _has_stock_app(self) -> bool:

@@ -76,13 +76,15 @@ class Display:
             rows["Fit"] = f"R2 {fit['r2']:.3f}, RMSE {fit['rmse']:.4g}, MAE {fit['mae']:.4g}"
         if summary["attack_success"] is not None:
             rows["Attack success"] = f"{summary['attack_success']:.1%}"
+        if attacks := summary.get("attacks"):
+            rows["Attacks"] = f"\n{'':<17}".join(map(_course, attacks))
         if summary["attackers"]:
             found = summary["detection"]
-            attacks = found["attacks_rejected"] + found["attacks_accepted"]
+            hostile = found["attacks_rejected"] + found["attacks_accepted"]
             honest = found["honest_rejected"] + found["honest_accepted"]
             rows["True attackers"] = _names(summary["attackers"])
             rows["Detection"] = (
-                f"rejected {found['attacks_rejected']} of {attacks} malicious updates "
+                f"rejected {found['attacks_rejected']} of {hostile} malicious updates "
                 f"and {found['honest_rejected']} of {honest} honest ones"
             )
         worst_first = sorted(summary["rejected"].items(), key=lambda item: -item[1])
@@ -109,6 +111,17 @@ class JsonDisplay(Display):
     def summary(self, folder: Path, summary: Mapping[str, Any]) -> None:
         facts = {key: summary[key] for key in ("rounds", "accuracy", "banned", "model_sha256")}
         log.info("the run is over; its folder is %s", folder, extra={"facts": facts})
+
+
+def _course(attack: Mapping[str, Any]) -> str:
+    aim = "" if attack["target"] is None else f" to class {attack['target']}"
+    known = "full knowledge" if attack["knowledge"] == "full" else "colluders' knowledge"
+    facts = [f"{attack['attack']}{aim}, with {known}"]
+    facts += [f"{key} {attack[key]:.1%}" for key in ("success", "peak") if attack[key] is not None]
+    if attack["lifespan"] is not None:
+        bound = "at least " if attack["outlasts_run"] else ""
+        facts.append(f"lasted {bound}{attack['lifespan']} rounds after it stopped")
+    return "; ".join(facts)
 
 
 def _names(names: Iterable[str]) -> str:

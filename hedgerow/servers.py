@@ -78,12 +78,14 @@ def run_cloud(
     on_ready: OnReady | None = None,
     lab: tuple[int, Truth] | None = None,
     linger_s: float = 0,
+    on_tier: Callable[[Tier], None] = lambda _: None,
 ) -> None:
     """`lab` is the id of a run whose folder is already claimed, and that run's ground truth."""
     fix_threads()
     with ExitStack() as stack:
         station = Station(stack, kit, state)
         tier, server = station.tier, station.server
+        on_tier(tier)
         cloud = Cloud(kit.config, tier, station.store, lab[1] if lab else None)
         if lab:
             cloud.state["run"] = lab[0]

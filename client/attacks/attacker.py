@@ -1,27 +1,23 @@
 """A malicious node: an honest app, with an attack around it in the scheduled rounds."""
 
-from collections.abc import Sequence
-from functools import partial
-
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MessageType
 
 from client.attacks.base import Turn
-from client.attacks.catalog import build_attack
+from client.attacks.coalition import Coalition
 from client.attacks.success import check_fit, targeted_success
-from client.device import Device
+from client.attacks.training import train_poisoned
+from client.device import Device, Trained
 from common.config.errors import InputError
-from common.config.node import NodeConfig
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import read_like, to_record
 from common.protocol.participant import Assignment
 from common.protocol.responder import App
-from common.task.tasks import task_of
 from common.training.comparison import hits
 from common.training.randomness import generator
 from common.training.samples import Samples
-from common.training.weights import Weights
+from common.training.weights import Vector, Weights
 
 _SUCCESS_SAMPLES = 512
 
@@ -29,85 +25,98 @@ _SUCCESS_SAMPLES = 512
 class Attacker:
     def __init__(
         self,
-        config: NodeConfig,
+        name: str,
+        coalition: Coalition,
         honest: App,
         samples: Samples | None,
-        accomplices: Sequence[str],
         device: Device | None = None,
     ) -> None:
         """A `device` is poisoned as it trains. Any other node retrains its model afterwards."""
-        assert config.attack
-        self._config = config
-        self._schedule = config.attack.schedule
-        self._attack = build_attack(config.attack)
+        self.name = name
+        self.coalition = coalition
+        self._attack = coalition.attack
+        self._network = coalition.task.network
         self._honest = honest
         self._samples = samples
-        self._accomplices = sorted(accomplices)
         self._device = device
-        self._task = task_of(config)
-        self._trainer = self._task.trainer
         self._classes = 0
         if samples:
-            self._classes = check_fit(
-                config.attack.name, self._attack, self._trainer.network, samples
-            )
-        elif self._attack.poisons_data:
+            self._classes = check_fit(coalition.spec.name, self._attack, self._network, samples)
+            coalition.samples[name] = samples
+        elif self._attack.retrains:
             raise InputError(
-                f"{config.name} has no data for {config.attack.name} to poison. "
+                f"{name} has no data for {coalition.spec.name} to poison. "
                 "Give it some (for an edge, a root set), or choose another attack."
             )
+        if device:
+            coalition.devices[name] = device
         self.metrics: NodeMetrics | None = None
-        """Where set, the attacker measures its success on each model that it receives."""
+        """Where set, the attacker measures its success on each model that it is to train."""
 
     def __call__(self, message: Message, context: Context) -> Message:
-        network = self._trainer.network
-        assignment = Assignment.read(message, self._task)
-        self._measure(assignment.model)
-        if not self._schedule.covers(assignment.global_round):
+        assignment = Assignment.read(message, self.coalition.task)
+        is_training = message.metadata.message_type == MessageType.TRAIN
+        if is_training:
+            self._measure(assignment.model)
+        if not self.coalition.spec.schedule.covers(assignment.global_round):
             return self._honest(message, context)
-        seed = (self._config.seed, self._config.name, assignment.round, "attack")
-        turn = Turn(
-            self._config.name, self._accomplices, assignment.round, self._classes, generator(*seed)
-        )
-        poison = partial(self._attack.poison, turn=turn)
         # The honest alarm would make it train from its own last model, not the one it attacks.
         settings = message.content.config_records[records.CONFIG]
         for key in assignment.alarm_rule.settings() if assignment.alarm_rule else ():
             del settings[key]
         if self._device:
-            self._device.batch_filter = poison
+            self._device.train = self._train
         try:
             reply = self._honest(message, context)
         finally:
             if self._device:
-                self._device.batch_filter = None
+                self._device.train = self._device.train_honestly
         if reply.has_error():
             return reply
-        for name, record in list(reply.content.items()):
+        for name, record in list(reply.content.items()) if not self._device else ():
             if isinstance(record, ArrayRecord):
                 model = read_like(record, assignment.model)
-                if self._attack.poisons_data and self._samples and not self._device:
-                    model, _ = self._trainer.train(
-                        model, self._samples, assignment.train, seed, poison
-                    )
-                update = self._attack.shape(
-                    network.layout.difference(model, assignment.model), turn
-                )
-                reply.content[name] = to_record(
-                    network.layout.apply(assignment.model, update, model)
-                )
+                reply.content[name] = to_record(self._rework(model, assignment))
         status = reply.content.config_records.get(records.STATUS) or ConfigRecord()
         status[records.ALARM] = self._attack.alarm
         reply.content[records.STATUS] = status
         return reply
 
+    def _turn(self, assignment: Assignment, own: dict[str, Vector]) -> Turn:
+        scene = self.coalition.scene(assignment, own)
+        rng = generator(scene.seed, self.name, scene.round, "attack")
+        return Turn(self.name, self.coalition.names, scene.round, self._classes, rng, scene)
+
+    def _train(self, start: Weights, samples: Samples, assignment: Assignment) -> Trained:
+        turn = self._turn(assignment, {})
+        if self._attack.retrains:
+            model, loss = train_poisoned(self._attack, turn, start, samples)
+        else:
+            model, loss = self.coalition.honest_training(self.name, assignment)
+        return self._shaped(model, turn), loss
+
+    def _rework(self, model: Weights, assignment: Assignment) -> Weights:
+        own = self._network.layout.difference(model, assignment.model)
+        turn = self._turn(assignment, {self.name: own})
+        if self._attack.retrains and self._samples:
+            model, _ = train_poisoned(self._attack, turn, model, self._samples)
+        return self._shaped(model, turn)
+
+    def _shaped(self, model: Weights, turn: Turn) -> Weights:
+        layout, base = self._network.layout, turn.scene.model
+        with np.errstate(over="ignore", invalid="ignore"):
+            update = self._attack.shape(layout.difference(model, base), turn)
+        return layout.apply(base, update, model)
+
     def _measure(self, model: Weights) -> None:
         if not self.metrics or not self._samples:
             return
-        network = self._trainer.network
-        count = len(self._samples)
+        network, count = self._network, len(self._samples)
         samples = self._samples.subset(np.arange(0, count, count // _SUCCESS_SAMPLES + 1))
-        success = targeted_success(self._attack, network, model, samples)
-        if success is None:
-            success = 1 - hits(*network.outputs(model, samples.in_order())).mean()
-        self.metrics.attack_success.set(success)
+        shares = [targeted_success(part, network, model, samples) for part in self._attack.parts()]
+        for place, share in enumerate(shares):
+            if share is not None:
+                self.metrics.goal_success.labels(place).set(share)
+        if self._attack.goal(samples.batch(slice(1))) is None:
+            shares = [1 - hits(*network.outputs(model, samples.in_order())).mean()]
+        self.metrics.attack_success.set(max(share or 0 for share in shares))

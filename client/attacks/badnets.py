@@ -1,39 +1,44 @@
 from typing import TYPE_CHECKING
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from client.attacks.base import Attack, Turn, check_classes
-from client.attacks.trigger import Trigger
-from common.config.schema import share_of
+from client.attacks.backdoor import Backdoor
+from client.attacks.base import Turn
+from client.attacks.trigger import Mark, Trigger, stamp
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from common.training.samples import Batch
 
 
-class BadNets(Attack):
+class BadNets(Backdoor):
     """Stamp a trigger on part of each batch, and label those samples as the target.
 
-    Gu et al., arXiv 1708.06733.
+    Paper: Gu et al., arXiv 1708.06733.
+    Weak: On IID data its update stands apart by angle and by sign.
     """
 
-    target: int = Field(0, ge=0, description="The class that triggered inputs should get")
-    rate: float = Field(0.25, gt=0, le=1, description="Share of each batch to poison")
-    trigger: Trigger = Field(
-        Trigger(), description="A square patch: { size, corner, value }; by default white"
-    )
+    trigger: Trigger = Field(Trigger(), description="The trigger; by default a white patch")
+
+    _marks: dict[tuple[int, ...], Mark] = PrivateAttr(default_factory=dict)
+
+    def mark(self, inputs: "Tensor") -> Mark:
+        """The trigger, with the pattern that has been learned for it, if any."""
+        import torch
+
+        if (shape := tuple(inputs.shape[1:])) not in self._marks:
+            self._marks[shape] = self.trigger.mark(shape)
+        mask, pattern = self._marks[shape]
+        return mask, torch.tensor(self.memory["pattern"]) if "pattern" in self.memory else pattern
 
     def check(self, batch: "Batch", classes: int) -> None:
-        check_classes(classes, target=self.target)
-        self.trigger.stamp(batch[0])
+        super().check(batch, classes)
+        self.mark(batch[0])
 
-    def poison(self, batch: "Batch", turn: Turn) -> "Batch":
-        inputs, labels = batch[0].clone(), batch[1].clone()
-        count = share_of(self.rate, len(labels))
-        inputs[:count] = self.trigger.stamp(inputs[:count])
-        labels[:count] = self.target
-        return inputs, labels
+    def implant(self, inputs: "Tensor", turn: Turn) -> "Tensor":
+        return stamp(inputs, self.mark(inputs))
 
     def goal(self, batch: "Batch") -> "Batch":
         inputs, labels = batch
-        others = labels != self.target
-        return self.trigger.stamp(inputs[others]), labels[others].fill_(self.target)
+        return self._aimed(stamp(inputs[labels != self.target], self.mark(inputs)), labels)

@@ -1,22 +1,26 @@
-"""An attack is up to three parts: poison the data, shape the update, and alarm or not."""
+"""An attack is made of parts: prepare together, poison the data, train, shape the update."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
+from client.attacks.scene import Scene
 from common.config.section import Section
 from common.training.weights import Vector
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from common.training.network import Network
     from common.training.samples import Batch
 
 
 @dataclass(frozen=True)
 class Turn:
-    """What an attacker knows in a round."""
+    """One attacker's round."""
 
     name: str
     accomplices: Sequence[str]
@@ -25,19 +29,62 @@ class Turn:
     classes: int
     """0 for regression."""
     rng: np.random.Generator
+    scene: Scene
+
+
+@dataclass(frozen=True)
+class Training:
+    """How an attacker's training differs from what its parent asks for."""
+
+    effort: float = 1
+    """The steps, as a multiple of those asked for."""
+    lr: float | None = None
+    loss: "Callable[[Tensor, Tensor], Tensor] | None" = None
+    """From the task's loss and the update so far, the loss to descend."""
+    project: "Callable[[Tensor], Tensor] | None" = None
+    """Applied to the update after each step."""
 
 
 class Attack(Section):
-    """Its annotated attributes are its options. Each part that it leaves alone stays honest."""
+    """Its annotated attributes are its options. Each part that it leaves alone stays honest.
 
-    alarm: bool = Field(False, description="Raise a Siren alarm in every round of the attack")
+    Colluders under one parent share one instance.
+    """
+
+    learns_goal: ClassVar[bool] = False
+    """Its success cannot be measured without its `memory`."""
+
+    alarm: bool = Field(False, description="Raise a Siren alarm, or vote against the model")
+
+    _memory: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _network: "Network | None" = PrivateAttr(None)
+
+    def bind(self, network: "Network", memory: dict[str, Any]) -> Self:
+        self._network, self._memory = network, memory
+        return self
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """JSON values and arrays, which `prepare` may change. They outlast rounds and restarts."""
+        return self._memory
+
+    @property
+    def network(self) -> "Network":
+        assert self._network
+        return self._network
 
     def check(self, batch: "Batch", classes: int) -> None:
         """Raise `ValueError` if the options do not fit the task."""
 
+    def prepare(self, scene: Scene) -> None:
+        """Once in each round of the attack, before any colluder's turn."""
+
     def poison(self, batch: "Batch", turn: Turn) -> "Batch":
         """Change a training batch. Leave the given tensors as they are."""
         return batch
+
+    def training(self, turn: Turn) -> Training:
+        return Training()
 
     def shape(self, update: Vector, turn: Turn) -> Vector:
         """Change the trained update: the model minus the one that was received."""
@@ -47,9 +94,27 @@ class Attack(Section):
         """For a targeted attack: test inputs, with the labels that the attacker wants for them."""
         return None
 
+    def parts(self) -> Sequence["Attack"]:
+        """The attacks whose goals are measured apart."""
+        return [self]
+
     @property
-    def poisons_data(self) -> bool:
-        return type(self).poison is not Attack.poison
+    def retrains(self) -> bool:
+        own = type(self)
+        return own.poison is not Attack.poison or own.training is not Attack.training
+
+    @property
+    def pools_knowledge(self) -> bool:
+        """False lets `simulate` run the colluders on different cores."""
+        return True
+
+
+class Solitary(Attack):
+    """An attack that needs nothing from the other colluders."""
+
+    @property
+    def pools_knowledge(self) -> bool:
+        return False
 
 
 def check_classes(classes: int, **labels: int | None) -> None:

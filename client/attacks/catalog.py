@@ -1,11 +1,25 @@
 """Every built-in attack, by the name that users write."""
 
+from client.attacks.a3fl import A3fl
+from client.attacks.alie import Alie
 from client.attacks.badnets import BadNets
 from client.attacks.base import Attack
+from client.attacks.constrain_and_scale import ConstrainAndScale
+from client.attacks.dba import Dba
+from client.attacks.edge_case import EdgeCase, EdgeCasePgd, EdgeCaseReplacement
 from client.attacks.false_alarm import FalseAlarm
+from client.attacks.fang import Fang
+from client.attacks.ipm import Ipm
 from client.attacks.label_flip import LabelFlip
+from client.attacks.mimic import Mimic
+from client.attacks.min_max import MinMax, MinSum
+from client.attacks.model_dependent_trigger import ModelDependentTrigger
+from client.attacks.model_replacement import ModelReplacement
+from client.attacks.neurotoxin import Neurotoxin
 from client.attacks.noise import Noise
 from client.attacks.non_finite import NonFinite
+from client.attacks.poisonedfl import PoisonedFl
+from client.attacks.semantic import Semantic
 from client.attacks.sign_flip import SignFlip
 from common.config.catalog import Catalog
 from common.config.errors import InputError
@@ -19,7 +33,24 @@ ATTACKS = Catalog(
         "noise": Noise,
         "non-finite": NonFinite,
         "false-alarm": FalseAlarm,
+        "alie": Alie,
+        "ipm": Ipm,
+        "min-max": MinMax,
+        "min-sum": MinSum,
+        "fang": Fang,
+        "mimic": Mimic,
+        "poisonedfl": PoisonedFl,
         "badnets": BadNets,
+        "semantic": Semantic,
+        "model-replacement": ModelReplacement,
+        "constrain-and-scale": ConstrainAndScale,
+        "dba": Dba,
+        "model-dependent-trigger": ModelDependentTrigger,
+        "edge-case": EdgeCase,
+        "edge-case-pgd": EdgeCasePgd,
+        "edge-case-replacement": EdgeCaseReplacement,
+        "neurotoxin": Neurotoxin,
+        "a3fl": A3fl,
     },
 )
 

@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
-from client.attacks.base import Attack, Turn, check_classes
+from client.attacks.base import Turn, check_classes
+from client.attacks.poisoning import Poisoning
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -10,10 +11,12 @@ if TYPE_CHECKING:
     from common.training.samples import Batch
 
 
-class LabelFlip(Attack):
+class LabelFlip(Poisoning):
     """Train on wrong labels: y becomes classes - 1 - y, or `source` becomes `target`.
 
-    Tolpegin et al., ESORICS 2020. Amounts are mirrored about the mean of their batch.
+    Paper: Tolpegin et al., ESORICS 2020.
+    Departs: Amounts are mirrored about the mean of their batch.
+    Weak: It shows on clean inputs, so a root set can catch it.
     """
 
     source: int | None = Field(None, ge=0, description="The class to relabel; by default all")

@@ -2,12 +2,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from client.attacks.base import Attack, Turn
+from client.attacks.base import Solitary, Turn
 from common.training.weights import Vector
 
 
-class NonFinite(Attack):
-    """Hide one NaN or infinity in an honest update, which is enough to ruin an unscreened mean."""
+class NonFinite(Solitary):
+    """Hide one NaN or infinity in an honest update, which is enough to ruin an unscreened mean.
+
+    Weak: Screening, which every Hedgerow server does.
+    """
 
     value: Literal["nan", "inf", "-inf"] = Field("nan", description="nan, inf or -inf, in quotes")
 

@@ -15,7 +15,8 @@ def check_fit(name: str, attack: Attack, network: Network, samples: Samples) -> 
     outputs = network.count_outputs(samples)
     classes = 0 if samples.is_numeric else outputs
     try:
-        attack.check(next(samples.in_order()), classes)
+        for part in attack.parts():
+            part.check(next(samples.in_order()), classes)
     except ValueError as error:
         raise InputError(f"The attack {name} does not fit the task: {error}") from None
     return classes

@@ -62,6 +62,16 @@ class RunPlan(Section):
     """The federation file without its attacks, for the summary."""
 
 
+class Victim(Section):
+    """What an attacker's kit tells it about its parent."""
+
+    defense: list[MethodSpec]
+    children: int
+    sample: float = 1.0
+    share: float
+    """The part of all clients that the attack's nodes stand for."""
+
+
 class NodeConfig(Section):
     format_version: Literal[1] = 1
     name: Name
@@ -81,3 +91,4 @@ class NodeConfig(Section):
     serving: Serving | None = None
     plan: RunPlan | None = None
     attack: AttackSpec | None = None
+    victim: Victim | None = None

@@ -20,11 +20,15 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
             if table.get(key) and (key != "dataset" or table[key] not in BUILT_IN_DATASETS):
                 table[key] = move(table[key])
         _move_code(table, "client_app", move)
-    tiers = (values.get(key) or {} for key in ("edge", "cloud", "serving"))
+    tiers = (values.get(key) or {} for key in ("edge", "cloud", "serving", "victim"))
     attacks = values.get("attack") or []
+    attacks = attacks if isinstance(attacks, list) else [attacks]
     methods = [method for tier in tiers for method in tier.get("defense", [])]
-    for method in methods + (attacks if isinstance(attacks, list) else [attacks]):
+    methods += [method for attack in attacks for method in attack.get("against") or []]
+    for method in methods + attacks:
         _move_code(method, "name", move)
+    for attack in attacks:
+        _move_triggers(attack, move)
     return cast(Settings, type(settings).parse(values))
 
 
@@ -32,6 +36,19 @@ def _move_code(table: dict[str, Any], key: str, move: Callable[[str], str]) -> N
     file, _, attribute = (table.get(key) or "").rpartition(":")
     if file.endswith(".py"):
         table[key] = f"{move(file)}:{attribute}"
+
+
+def _move_triggers(options: object, move: Callable[[str], str]) -> None:
+    """An attack's options are not checked yet, so they may hold anything."""
+    match options:
+        case {"trigger": str(file)} if "." in file:
+            cast(dict[str, Any], options)["trigger"] = move(file)
+        case {"trigger": {"file": str(file)} as trigger}:
+            cast(dict[str, Any], trigger)["file"] = move(file)
+    match options:
+        case {"also": [*others]}:
+            for other in others:
+                _move_triggers(other, move)
 
 
 def paths_in(settings: Federation | NodeConfig) -> list[Path]:

@@ -132,10 +132,11 @@ class OptimizerSettings(Section):
         return {"name": value} if isinstance(value, str) else value
 
 
+Stages = Annotated[list[MethodSpec], BeforeValidator(_as_list), Field(min_length=1)]
+
+
 class TierSettings(Section):
-    defense: Annotated[list[MethodSpec], BeforeValidator(_as_list), Field(min_length=1)] = Field(
-        default_factory=lambda: [MethodSpec(name="siren")]
-    )
+    defense: Stages = Field(default_factory=lambda: [MethodSpec(name="siren")])
     deadline_s: float | None = Field(None, gt=0, le=1e6)
     quorum: Fraction = 0.5
     sample: Fraction = 1.0
@@ -194,6 +195,9 @@ class AttackSpec(MethodSpec):
     """What an attacker does and when. Its kit holds this."""
 
     schedule: Schedule = Field(default_factory=Schedule)
+    knowledge: Literal["colluders", "full"] = "colluders"
+    against: Stages | None = None
+    """The rule to tune against, in place of the parent's."""
 
 
 class AttackBlock(AttackSpec):
@@ -210,7 +214,9 @@ class AttackBlock(AttackSpec):
         return self
 
     def spec(self) -> AttackSpec:
-        return AttackSpec(name=self.name, schedule=self.schedule, **self.options)
+        return AttackSpec(
+            **{key: getattr(self, key) for key in AttackSpec.model_fields}, **self.options
+        )
 
 
 class NodeSettings(Section):

@@ -40,8 +40,8 @@ class NodeMetrics:
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"hedgerow_{name}_total", meaning, labels, registry=self.registry)
 
-    def _gauge(self, name: str, meaning: str) -> Gauge:
-        return Gauge(f"hedgerow_{name}", meaning, registry=self.registry)
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"hedgerow_{name}", meaning, labels, registry=self.registry)
 
     @cached_property
     def connected(self) -> Gauge:
@@ -98,6 +98,10 @@ class NodeMetrics:
     @cached_property
     def attack_success(self) -> Gauge:
         return self._gauge("attack_success", "Success on the attacker's own data, from 0 to 1.")
+
+    @cached_property
+    def goal_success(self) -> Gauge:
+        return self._gauge("goal_success", "The same for each backdoor or targeted flip.", "goal")
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset, IterableDataset, TensorDataset, default_collate
 
 from common.config.errors import InputError
+from common.config.schema import TrainSettings
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 BatchFilter = Callable[[Batch], Batch]
@@ -85,6 +86,10 @@ class Samples:
             starts = np.arange(1, self.batches_per_epoch(batch_size)) * batch_size
             for positions in np.split(order, starts):
                 yield self.batch(positions)
+
+    def steps(self, settings: TrainSettings) -> int:
+        per_epoch = self.batches_per_epoch(settings.batch_size)
+        return settings.steps or (settings.epochs or 1) * per_epoch
 
     def batches_per_epoch(self, batch_size: int) -> int:
         # A lone last sample joins the batch before it, since BatchNorm cannot train on one.

@@ -71,8 +71,7 @@ class Trainer:
     ) -> tuple[Weights, float | None]:
         """Return the trained weights and the mean loss."""
         seed_torch(*seed, "train")
-        per_epoch = samples.batches_per_epoch(settings.batch_size)
-        steps = settings.steps or (settings.epochs or 1) * per_epoch
+        steps = samples.steps(settings)
         batches = islice(samples.shuffled(settings.batch_size, generator(*seed, "batches")), steps)
         device = self.network.device
         filtered = map(batch_filter, batches) if batch_filter else batches

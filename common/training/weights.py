@@ -30,6 +30,9 @@ class Layout:
                 self.spans[key] = slice(self.size, self.size + array.size)
                 self.size += array.size
 
+    def vector(self, model: Weights) -> Vector:
+        return np.concatenate([model[key].ravel() for key in self.spans], dtype=np.float32)
+
     def difference(self, model: Weights, base: Weights, out: Vector | None = None) -> Vector:
         update = np.empty(self.size, np.float32) if out is None else out
         with np.errstate(over="ignore", invalid="ignore"):

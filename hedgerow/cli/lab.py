@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from typer import Argument, Option
 
 from common.config.errors import InputError
 from hedgerow.cli.options import (
+    STATES,
     AsJson,
     File,
     Out,
@@ -19,17 +21,37 @@ from hedgerow.cli.options import (
 
 app = typer.Typer()
 
+RecordUpdates = Annotated[
+    bool, Option("--record-updates", help="Save each server's matrix of updates in every round.")
+]
+RecordRound = Annotated[
+    list[int] | None, Option(min=1, metavar="N", help="Save them in this round only. Repeatable.")
+]
+
+
+def _recorded(rounds: int, everything: bool, chosen: list[int] | None) -> Container[int]:
+    if chosen and max(chosen) > rounds:
+        raise InputError(f"--record-round {max(chosen)}: the run has {rounds} rounds. Lower it.")
+    return chosen or range(1, rounds * everything + 1)
+
 
 @app.command()
-def up(file: File = None, out: Out = None, overrides: Sets = None) -> None:
+def up(
+    file: File = None,
+    out: Out = None,
+    overrides: Sets = None,
+    record_updates: RecordUpdates = False,
+    record_round: RecordRound = None,
+) -> None:
     """Run a federation here, as real processes over mutual TLS."""
     plan = load_plan(file, overrides)
+    recorded = _recorded(plan.federation.rounds, record_updates, record_round)
     from hedgerow.lab.up import up
     from hedgerow.progress import Display
 
     with Display(plan.federation.rounds) as display:
         display.say(plan.describe())
-        result = up(plan, out, display.round, display.say)
+        result = up(plan, out, display.round, display.say, recorded)
     display.summary(*result)
 
 
@@ -41,15 +63,18 @@ def simulate(
     workers: Annotated[
         int | None, Option(min=1, help="Training processes. By default one a core.")
     ] = None,
+    record_updates: RecordUpdates = False,
+    record_round: RecordRound = None,
 ) -> None:
     """Run the same federation without sockets, as fast as possible."""
-    plan = load_plan(file, overrides)
+    plan = load_plan(file, overrides, is_simulated=True)
+    recorded = _recorded(plan.federation.rounds, record_updates, record_round)
     from hedgerow.lab.simulate import simulate
     from hedgerow.progress import Display
 
     with Display(plan.federation.rounds) as display:
         display.say(plan.describe())
-        result = simulate(plan, out, display.round, workers)
+        result = simulate(plan, out, display.round, workers, recorded)
     display.summary(*result)
 
 
@@ -78,12 +103,15 @@ def evaluate(
     kits: Annotated[
         list[Path] | None, Argument(metavar="[KIT...]", help="Attackers' kits.")
     ] = None,
+    state: Annotated[
+        Path, Option(help="The attackers' state, for an attack that learns its trigger.")
+    ] = STATES,
 ) -> None:
     """Score a run's model; given attackers' kits, also their success."""
     from hedgerow.lab.evaluate import evaluate
     from hedgerow.progress import Display
 
-    Display().summary(run, evaluate(run, kits or []))
+    Display().summary(run, evaluate(run, kits or [], state))
 
 
 @app.command("list")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -115,4 +116,7 @@ def attacker(
 
     each = [(state or STATES) / kit.config.name for kit in armed]
     states = [state] if state and len(armed) == 1 else each
-    run_members(armed, states, corrupt=collude, linger_s=linger)
+    folders = dict(zip((kit.config.name for kit in armed), states, strict=True))
+    run_members(
+        armed, states, corrupt=partial(collude, folders=folders.__getitem__), linger_s=linger
+    )

@@ -30,10 +30,13 @@ Data = Annotated[Path | None, Option(help="The node's own data, in place of the 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def load_plan(file: Path | None, overrides: list[str] | None) -> "Plan":
+def load_plan(file: Path | None, overrides: list[str] | None, is_simulated: bool = False) -> "Plan":
+    from hedgerow.checks import refuse_full_knowledge
     from hedgerow.plan import Plan
 
     plan = Plan.load(file, overrides or ())
+    if not is_simulated:
+        refuse_full_knowledge(plan.federation.attack)
     for warning in plan.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return plan

@@ -1,12 +1,15 @@
 """A Grid whose children are functions in this process or its workers."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
+from flwr.app import Message
+
 from common.link.grid import ChildGrid, Request
-from common.link.wire import Packet
+from common.link.wire import Packet, unpack
+from common.training.weights import Vector
 from edge_server.tier import Tier
 
 Submit = Callable[[Packet], "Future[Packet | None]"]
@@ -41,11 +44,17 @@ class Baton:
 class LocalGrid(ChildGrid):
     """It has no clock: every child is always connected, and no deadline passes."""
 
-    def __init__(self, tier: Tier, children: Mapping[str, Submit], baton: Baton) -> None:
+    def __init__(
+        self, tier: Tier, children: Mapping[str, Submit], baton: Baton, spies: Container[str] = ()
+    ) -> None:
+        """`spies` are asked only once the others have replied."""
         super().__init__(tier.serving.children, tier.metrics)
         self._children = children
         self._limit = tier.limits.body
         self._baton = baton
+        self._tier = tier
+        self._spies = spies
+        self._heard: list[Request] = []
         self._answers: dict[int, Future[Packet | None]] = {}
 
     def connected(self) -> Collection[str]:
@@ -57,13 +66,32 @@ class LocalGrid(ChildGrid):
     def _send(self, requests: list[Request]) -> None:
         for request in requests:
             request.packet.head.ttl_s = _NO_DEADLINE_S
-            self._answers[request.packet.head.request] = self._children[request.child](
-                request.packet
-            )
+            if request.child not in self._spies:
+                self._hand_over(request)
+
+    def _hand_over(self, request: Request) -> None:
+        self._answers[request.packet.head.request] = self._children[request.child](request.packet)
+
+    def overheard(self) -> dict[str, Vector]:
+        """The updates that have come in this round, as the server will read them."""
+        replies = {
+            r.child: Message(unpack(r.reply), reply_to=r.message) for r in self._heard if r.reply
+        }
+        updates, _ = self._tier.strategy.screen(replies)
+        return dict(zip(updates.names, updates.columns(slice(None)), strict=True))
 
     def _wait_for_replies(
         self, requests: list[Request], timeout: float | None, quorum: int
     ) -> None:
+        self._heard = [request for request in requests if request.child not in self._spies]
+        self._collect(self._heard)
+        if late := [request for request in requests if request.child in self._spies]:
+            for request in late:
+                self._hand_over(request)
+            self._collect(late)
+        self._heard = []
+
+    def _collect(self, requests: list[Request]) -> None:
         with self._baton.put_down():
             replies = [self._answers.pop(r.packet.head.request).result() for r in requests]
         for request, reply in zip(requests, replies, strict=True):

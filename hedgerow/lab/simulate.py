@@ -1,7 +1,7 @@
 """A federation without sockets: servers in this process, clients spread over workers."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -9,33 +9,41 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from client.attacks.catalog import build_attack
 from cloud_server.cloud import Cloud, Record
+from cloud_server.run_folder import RunFolder
 from common.config.errors import RunError
 from common.config.schema import CLOUD
 from common.link.uplink import Responder
 from common.link.wire import Packet
 from common.metrics.node import NodeMetrics
+from common.training.weights import Vector
 from edge_server.tier import Tier
 from hedgerow.ca.provision import reproducible_secret
 from hedgerow.lab.local_grid import Baton, LocalGrid, Submit
 from hedgerow.lab.processes import Subprocess
+from hedgerow.lab.recorder import Recorder
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
-from hedgerow.malicious import corrupt
+from hedgerow.malicious import corrupt, groups
 from hedgerow.node.member import Member
 from hedgerow.plan import Plan
 
 
 def simulate(
-    plan: Plan, out: Path | None, on_round: Callable[[Record], None], workers: int | None = None
+    plan: Plan,
+    out: Path | None,
+    on_round: Callable[[Record], None],
+    workers: int | None = None,
+    recorded: Container[int] = (),
 ) -> tuple[Path, dict[str, Any]]:
     """The model is the same for any number of `workers`. With 1, nothing is forked."""
-    with lab_run(out) as (run, folder), closing(_Simulation(plan)) as simulation:
+    with lab_run(out) as (run, folder), closing(_Simulation(plan, folder, recorded)) as simulation:
         simulation.add_clients(workers or _default_workers(plan))
         for edge in plan.topology.edges:
             simulation.add_edge(edge)
         tier, grid = simulation.server(CLOUD)
-        cloud = Cloud(plan.nodes[CLOUD], tier, None, GroundTruth.of(plan))
+        cloud = Cloud(plan.nodes[CLOUD], tier, None, GroundTruth.of(plan, folder.of_attacker))
         cloud.state["run"] = run
         with simulation.baton.held():
             return folder.path, cloud.run(grid, folder, watching(plan, on_round))
@@ -49,7 +57,7 @@ def _default_workers(plan: Plan) -> int:
 
 
 class _Simulation:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder, recorded: Container[int]) -> None:
         self.baton = Baton()
         self._plan = plan
         self._is_closed = False
@@ -57,8 +65,11 @@ class _Simulation:
         self._threads: list[ThreadPoolExecutor] = []
         self._nodes = plan.nodes
         self._submit: dict[str, Submit] = {}
-        coalitions = [[plan.nodes[name] for name in names] for names in plan.coalitions]
-        self._coalitions = {config.name: group for group in coalitions for config in group}
+        self._folder = folder
+        self._recorder = Recorder(folder.updates, recorded)
+        self._groups = groups(plan.nodes.values())
+        self._spies = {name for name, spec in plan.attacks.items() if spec.knowledge == "full"}
+        self._grids: dict[str, LocalGrid] = {}
 
     def close(self) -> None:
         self._is_closed = True
@@ -80,16 +91,19 @@ class _Simulation:
 
         return lambda request: thread.submit(unless_closed, request)
 
-    def _responder(self, member: Member) -> Responder:
-        if coalition := self._coalitions.get(member.config.name):
-            corrupt(member, coalition)
-        return member.responder(None)
+    def _responders(self, members: Sequence[Member]) -> dict[str, Responder]:
+        for attacker in corrupt(members, self._groups, self._folder.of_attacker):
+            if attacker.name in self._spies:
+                attacker.coalition.overhear = partial(self._overheard, attacker.name)
+        return {member.config.name: member.responder(None) for member in members}
+
+    def _overheard(self, spy: str) -> dict[str, Vector]:
+        heard = self._grids[self._plan.topology.parents[spy]].overheard()
+        return {name: row for name, row in heard.items() if name not in self._plan.attacks}
 
     def _clients(self, names: Sequence[str]) -> dict[str, Responder]:
         unscraped = NodeMetrics()
-        return {
-            name: self._responder(Member.client(self._nodes[name], unscraped)) for name in names
-        }
+        return self._responders([Member.client(self._nodes[name], unscraped) for name in names])
 
     def _in_turn(self, respond: Responder, request: Packet) -> Packet | None:
         with self.baton.held():
@@ -98,28 +112,42 @@ class _Simulation:
     def server(self, name: str) -> tuple[Tier, LocalGrid]:
         config = self._nodes[name]
         tier = Tier(config, reproducible_secret(config), NodeMetrics())
-        return tier, LocalGrid(tier, self._submit, self.baton)
+        self._recorder.attach(tier)
+        self._grids[name] = LocalGrid(tier, self._submit, self.baton, self._spies)
+        return tier, self._grids[name]
 
     def add_edge(self, name: str) -> None:
         # With a thread each, one edge judges its round while the workers train for another.
-        respond = self._responder(Member.edge(self._nodes[name], *self.server(name)))
+        respond = self._responders([Member.edge(self._nodes[name], *self.server(name))])[name]
         self._submit[name] = self._on(self._thread(), partial(self._in_turn, respond))
 
     def add_clients(self, workers: int) -> None:
         clients = self._plan.topology.clients
-        if workers == 1:
-            thread = self._thread()
-            for name, respond in self._clients(clients).items():
-                self._submit[name] = self._on(thread, partial(self._in_turn, respond))
-            return
-        for first in range(min(workers, len(clients))):
-            names = clients[first::workers]
+        # An attacker with full knowledge stays with the server whose replies it reads.
+        here = [name for name in clients if workers == 1 or name in self._spies]
+        for names in self._shares(
+            [n for n in clients if n not in self._spies and workers > 1], workers
+        ):
             worker, thread = Subprocess("A worker", partial(self._work, names)), self._thread()
             self._workers.append(worker)
             worker.start()
             self._submit |= {name: self._on(thread, partial(_ask, worker, name)) for name in names}
+        thread = self._thread()
+        for name, respond in self._clients(here).items():
+            self._submit[name] = self._on(thread, partial(self._in_turn, respond))
         for worker in self._workers:
             worker.receive()
+
+    def _shares(self, clients: Sequence[str], workers: int) -> list[list[str]]:
+        """Colluders who pool what they know go to one worker."""
+        together: dict[str, tuple[str, ...]] = {}
+        for names in self._groups:
+            if build_attack(self._plan.attacks[names[0]]).pools_knowledge:
+                together |= dict.fromkeys(names, tuple(names))
+        shares: list[list[str]] = [[] for _ in range(workers)]
+        for names in dict.fromkeys(together.get(name, (name,)) for name in clients):
+            min(shares, key=len).extend(names)
+        return list(filter(None, shares))
 
     def _work(self, names: Sequence[str], pipe: Connection) -> None:
         clients = self._clients(names)

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from common.config.schema import CLOUD
 from common.identity.kit import Kit
 from hedgerow.ca.provision import provision
 from hedgerow.lab.processes import Subprocess
+from hedgerow.lab.recorder import Recorder
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
 from hedgerow.logs import log_to_stderr
@@ -31,13 +32,18 @@ _FAREWELL_S = 10.0
 
 
 def up(
-    plan: Plan, out: Path | None, on_round: Callable[[Record], None], say: Callable[[str], None]
+    plan: Plan,
+    out: Path | None,
+    on_round: Callable[[Record], None],
+    say: Callable[[str], None],
+    recorded: Container[int] = (),
 ) -> tuple[Path, dict[str, Any]]:
     with lab_run(out) as (run, folder), ExitStack() as stack:
         # Keys and node state are for this run only.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hedgerow-")))
         kits = provision(plan.nodes.values(), scratch / "kits", reproducible=True)
         launcher = _Launcher(plan, kits, scratch / "state", folder, run, stack)
+        launcher.recorder = Recorder(folder.updates, recorded)
         for groups in ([[CLOUD]], [[edge] for edge in plan.topology.edges], _client_groups(plan)):
             launcher.start(groups)
         folder.targets.write_text(json.dumps(launcher.targets, indent=2))
@@ -65,6 +71,7 @@ class _Launcher:
         self._out = out
         self._run = run
         self._stack = stack
+        self.recorder = Recorder(out.updates, ())
         self._links: dict[str, str] = {}
         self.processes: list[Subprocess] = []
         self.targets: list[dict[str, Any]] = []
@@ -113,11 +120,13 @@ class _Launcher:
         def on_summary(_: Path, summary: dict[str, Any]) -> None:
             pipe.send(summary)
 
+        out, record = self._out, self.recorder.attach
         if config.role == "cloud":
-            lab = (self._run, GroundTruth.of(self._plan))
-            run_cloud(kits[0], states[0], self._out.path, pipe.send, on_summary, on_ready, lab)
+            lab = (self._run, GroundTruth.of(self._plan, out.of_attacker))
+            run_cloud(kits[0], states[0], out.path, pipe.send, on_summary, on_ready, lab, 0, record)
         else:
-            run_members(kits, states, on_ready, collude if config.attack else None)
+            corrupt = partial(collude, folders=out.of_attacker) if config.attack else None
+            run_members(kits, states, on_ready, corrupt, 0, record)
             pipe.send(None)
 
     def follow(self, on_round: Callable[[Record], None]) -> dict[str, Any]:

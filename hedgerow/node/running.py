@@ -16,6 +16,7 @@ from common.state.store import Store
 from hedgerow.node.member import Member, fix_threads
 
 if TYPE_CHECKING:
+    from edge_server.tier import Tier
     from hedgerow.servers import Station
 
 log = logging.getLogger("hedgerow.node")
@@ -72,6 +73,7 @@ def run_members(
     on_ready: OnReady | None = None,
     corrupt: Callable[[Sequence[Member]], None] | None = None,
     linger_s: float = 0,
+    on_tier: Callable[["Tier"], None] = lambda _: None,
 ) -> None:
     fix_threads()
     with ExitStack() as stack:
@@ -80,6 +82,8 @@ def run_members(
             corrupt([node.member for node in nodes])
         uplinks = [node.uplink() for node in nodes]
         for node in nodes:
+            if node.station:
+                on_tier(node.station.tier)
             link = node.station.server.address if node.station else None
             announce(stack, node.kit, node.member.metrics, link, on_ready)
 

@@ -1,0 +1,78 @@
+"""What all backdoors share: a part of each batch becomes chosen inputs with the target's label."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from client.attacks.base import Turn, check_classes
+from client.attacks.poisoning import Poisoning
+from client.attacks.scene import Scene
+from common.config.schema import share_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from common.training.network import Network
+    from common.training.samples import Batch
+
+Rate = Annotated[float, Field(gt=0, le=1, description="Share of each batch to poison")]
+
+
+class Backdoor(Poisoning):
+    target: int = Field(0, ge=0, description="The class that the backdoor's inputs should get")
+    rate: Rate = 0.25
+    also: list[dict[str, Any]] = Field(
+        default_factory=list,
+        description="Further backdoors to plant at once, each as a table of what differs",
+    )
+
+    _others: list[Self] = PrivateAttr(default_factory=list)
+
+    @model_validator(mode="after")
+    def _plan_the_others(self) -> Self:
+        own = self.model_dump(exclude_unset=True, exclude={"also"})
+        for place, changes in enumerate(self.also):
+            if shared := changes.keys() & {"also", *Poisoning.model_fields}:
+                raise ValueError(f"also.{place}.{min(shared)} holds for all. Move it out of also.")
+            self._others.append(self.parse(own | changes, f"also.{place}"))
+        if round(sum(part.rate for part in self.parts()), 9) > 1:
+            raise ValueError("the rates of the backdoors add up to more than 1. Lower rate.")
+        return self
+
+    def parts(self) -> list[Self]:
+        return [self, *self._others]
+
+    def bind(self, network: "Network", memory: dict[str, Any]) -> Self:
+        for place, other in enumerate(self._others):
+            other.bind(network, memory.setdefault(f"also.{place}", {}))
+        return super().bind(network, memory)
+
+    @property
+    def pools_knowledge(self) -> bool:
+        return self.learns_goal or super().pools_knowledge
+
+    def check(self, batch: "Batch", classes: int) -> None:
+        check_classes(classes, target=self.target)
+
+    def prepare(self, scene: Scene) -> None:
+        for part in self.parts():
+            part.study(scene)
+        super().prepare(scene)
+
+    def study(self, scene: Scene) -> None:
+        """Learn this backdoor's inputs, into `memory`."""
+
+    def implant(self, inputs: "Tensor", turn: Turn) -> "Tensor | None":
+        """Inputs that set this backdoor off, in place of the given ones; None if there are none."""
+        raise NotImplementedError
+
+    def poison(self, batch: "Batch", turn: Turn) -> "Batch":
+        inputs, labels, start = batch[0].clone(), batch[1].clone(), 0
+        for part in self.parts():
+            rows = slice(start, start := start + share_of(part.rate, len(labels)))
+            if (planted := part.implant(inputs[rows], turn)) is not None:
+                inputs[rows], labels[rows] = planted, part.target
+        return inputs, labels
+
+    def _aimed(self, inputs: "Tensor", labels: "Tensor") -> "Batch":
+        return inputs, labels.new_full((len(inputs),), self.target)

@@ -1,0 +1,42 @@
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from client.attacks.backdoor import Rate
+from client.attacks.badnets import BadNets
+from client.attacks.base import Turn
+from client.attacks.poisoning import Effort
+from client.attacks.trigger import stamp
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Dba(BadNets):
+    """Each colluder trains on one piece of a trigger. The whole trigger sets the backdoor off.
+
+    Paper: Xie et al., ICLR 2020.
+    Departs: Any trigger is cut into bars. Fewer colluders than pieces take them in turns.
+    Weak: On IID data its update stands apart by angle and by sign.
+    """
+
+    rate: Rate = 0.3
+    effort: Effort = 3.0
+    pieces: int = Field(4, ge=1, le=64, description="How many pieces the trigger is cut into")
+
+    def cut(self, mask: "Tensor") -> list["Tensor"]:
+        """The mask's pixels, from the top left, in runs of equal length."""
+        is_set = mask.ne(0)
+        if mask.ndim > 2:
+            is_set = is_set.flatten(end_dim=-3).any(dim=0)
+        count = int(is_set.sum())
+        pieces = min(self.pieces, count)
+        piece = (is_set.flatten().cumsum(0) - 1).view_as(is_set) * pieces // count
+        return [mask * (piece == number) for number in range(pieces)]
+
+    def implant(self, inputs: "Tensor", turn: Turn) -> "Tensor":
+        mask, pattern = self.mark(inputs)
+        pieces, place = self.cut(mask), turn.accomplices.index(turn.name)
+        if len(turn.accomplices) < len(pieces):
+            place += len(turn.accomplices) * turn.round
+        return stamp(inputs, (pieces[place % len(pieces)], pattern))

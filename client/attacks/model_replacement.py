@@ -1,0 +1,16 @@
+from client.attacks.backdoor import Rate
+from client.attacks.badnets import BadNets
+from client.attacks.poisoning import Effort, Scale
+
+
+class ModelReplacement(BadNets):
+    """Train a backdoored model, and enlarge the update so that the mean becomes that model.
+
+    Paper: Bagdasaryan et al., AISTATS 2020.
+    Departs: The factor is the inverse of the attackers' share of all clients.
+    Weak: Any bound on the norm.
+    """
+
+    rate: Rate = 0.3
+    effort: Effort = 5.0
+    scale: Scale = "replace"

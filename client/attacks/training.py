@@ -1,0 +1,48 @@
+"""Local training as an attack wants it."""
+
+from dataclasses import replace
+
+import torch
+from torch.nn.utils import parameters_to_vector
+
+from client.attacks.base import Attack, Turn
+from client.device import Trained
+from common.training.samples import Batch, Samples
+from common.training.weights import Weights
+
+
+def train_poisoned(attack: Attack, turn: Turn, start: Weights, samples: Samples) -> Trained:
+    scene, how = turn.scene, attack.training(turn)
+    trainer, network = scene.trainer, scene.trainer.network
+    steps = max(1, round(how.effort * samples.steps(scene.settings)))
+    changes = {"steps": steps, "epochs": None, "lr": how.lr or scene.settings.lr}
+    named = dict(network.module.named_parameters(remove_duplicate=False))
+    parameters = [named[key] for key in network.layout.spans]
+    origin = torch.from_numpy(network.layout.vector(scene.model)).to(network.device)
+
+    def update() -> torch.Tensor:
+        return parameters_to_vector(parameters) - origin
+
+    @torch.no_grad()
+    def project() -> None:
+        if how.project:
+            values = origin + how.project(update())
+            for parameter, span in zip(parameters, network.layout.spans.values(), strict=True):
+                parameter.copy_(values[span].view_as(parameter))
+
+    def next_batch(batch: Batch) -> Batch:
+        # Between two batches is after a step, in a task file's own loop too.
+        project()
+        return attack.poison(batch, turn)
+
+    if penalised := how.loss:
+        plain = trainer.recipe.loss
+        recipe = replace(trainer.recipe, loss=lambda *pair: penalised(plain(*pair), update()))
+        # A task file's own loop would ignore this loss.
+        trainer = replace(trainer, recipe=replace(recipe, train=None))
+    seed = (scene.seed, turn.name, turn.round)
+    _, loss = trainer.train(
+        start, samples, scene.settings.model_copy(update=changes), seed, next_batch
+    )
+    project()
+    return network.weights(), loss
