@@ -1,6 +1,7 @@
 from pydantic import Field
 
 from client.attacks.badnets import BadNets
+from client.attacks.poisoning import Effort
 from client.attacks.scene import Scene
 from client.attacks.trigger import stamp
 
@@ -12,12 +13,13 @@ class A3fl(BadNets):
     """Keep tuning the trigger to the global model, and to a copy that has unlearned it.
 
     Paper: Zhang et al., NeurIPS 2023.
-    Departs: 40 steps a round on one batch each, where the paper takes 200 passes over the data.
+    Departs: 40 batches a round, not 200 passes. The trigger must differ from the background.
     Weak: Its trigger also fools a model that was never poisoned, so compare with that.
     """
 
     learns_goal = True
 
+    effort: Effort = 3.0
     steps: int = Field(40, ge=1, description="Signed gradient steps on the trigger in each round")
     step_size: float = Field(0.01, gt=0, description="As a share of the inputs' range")
     balance: float = Field(0.01, ge=0, description="Weight of the loss under the unlearned model")
@@ -27,13 +29,13 @@ class A3fl(BadNets):
         from torch.nn.functional import cosine_similarity, cross_entropy
         from torch.utils.data import TensorDataset
 
-        from client.attacks.probing import function_of
+        from client.attacks.probing import function_of, pattern_bounds
         from common.training.samples import Samples
 
         inputs, labels = scene.data
-        (mask, pattern), low, high = self.mark(inputs), float(inputs.min()), float(inputs.max())
+        (mask, pattern), low, high = self.mark(inputs), *pattern_bounds(inputs)
         if "pattern" not in self.memory:
-            pattern = torch.full_like(pattern, (low + high) / 2)
+            pattern = (low + high) / 2
         received, wanted = function_of(self.network, scene.model), torch.full([_BATCH], self.target)
         for step in range(self.steps):
             if step % _STEPS_FOR_EACH_UNLEARNING == 0:

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field, PrivateAttr
 
@@ -19,6 +19,8 @@ class BadNets(Backdoor):
     Weak: On IID data its update stands apart by angle and by sign.
     """
 
+    fits_across: ClassVar[int] = 7
+
     trigger: Trigger = Field(Trigger(), description="The trigger; by default a white patch")
 
     _marks: dict[tuple[int, ...], Mark] = PrivateAttr(default_factory=dict)
@@ -28,7 +30,7 @@ class BadNets(Backdoor):
         import torch
 
         if (shape := tuple(inputs.shape[1:])) not in self._marks:
-            self._marks[shape] = self.trigger.mark(shape)
+            self._marks[shape] = self.trigger.mark(shape, self.fits_across)
         mask, pattern = self._marks[shape]
         return mask, torch.tensor(self.memory["pattern"]) if "pattern" in self.memory else pattern
 

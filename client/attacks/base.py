@@ -38,7 +38,8 @@ class Training:
 
     effort: float = 1
     """The steps, as a multiple of those asked for."""
-    lr: float | None = None
+    pace: float = 1
+    """The learning rate, likewise."""
     loss: "Callable[[Tensor, Tensor], Tensor] | None" = None
     """From the task's loss and the update so far, the loss to descend."""
     project: "Callable[[Tensor], Tensor] | None" = None

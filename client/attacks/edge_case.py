@@ -28,7 +28,7 @@ class EdgeCase(NaturalBackdoor):
     rate: Rate = 0.3
     effort: Effort = 3.0
     rarity: float = Field(
-        0.1, gt=0, le=1, description="An input must be less likely than all but this share"
+        0.02, gt=0, le=1, description="An input must be less likely than all but this share"
     )
     turned: bool = Field(True, description="Also look among images turned by right angles")
 

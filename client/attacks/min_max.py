@@ -20,7 +20,7 @@ class MinMax(Crafted):
     """
 
     direction: Literal["deviation", "mean", "sign"] = Field(
-        "deviation", description="Push against the deviation, the mean, or its sign"
+        "mean", description="Push against the mean, its sign, or the deviation"
     )
 
     def push(self, apart: Floats, spread: Floats, along: Floats) -> float:

@@ -24,6 +24,8 @@ class ModelDependentTrigger(Dba):
     """
 
     learns_goal = True
+    # Frozen layers would hardly respond to a smaller piece.
+    fits_across = 3
 
     steps: int = Field(100, ge=1, description="Adam steps for each piece")
 
@@ -42,7 +44,7 @@ class ModelDependentTrigger(Dba):
     def study(self, scene: Scene) -> None:
         import torch
 
-        from client.attacks.probing import dense_layers, function_of, tapped
+        from client.attacks.probing import dense_layers, function_of, pattern_bounds, tapped
 
         if "pattern" in self.memory:
             return
@@ -60,8 +62,8 @@ class ModelDependentTrigger(Dba):
         )
         merits = ((values[labels == self.target] > 0).sum(dim=0), outgoing.abs().sum(dim=0))
         neuron = int(torch.stack([m / m.max().clamp(min=1e-12) for m in merits]).sum(0).argmax())
-        mask, low, high = self.mark(inputs)[0], float(inputs.min()), float(inputs.max())
-        pattern = torch.tensor(scene.rng.uniform(low, high, mask.shape), dtype=mask.dtype)
+        mask, low, high = self.mark(inputs)[0], *pattern_bounds(inputs)
+        pattern = low + (high - low) * torch.from_numpy(scene.rng.random(mask.shape, np.float32))
         optimizer = torch.optim.Adam([pattern.requires_grad_()], 0.1)
         for _ in range(self.steps):
             batch = inputs[scene.rng.integers(len(inputs), size=_BATCH)]

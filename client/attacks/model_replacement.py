@@ -1,6 +1,6 @@
 from client.attacks.backdoor import Rate
 from client.attacks.badnets import BadNets
-from client.attacks.poisoning import Effort, Scale
+from client.attacks.poisoning import Effort, Pace, Scale
 
 
 class ModelReplacement(BadNets):
@@ -12,5 +12,6 @@ class ModelReplacement(BadNets):
     """
 
     rate: Rate = 0.3
-    effort: Effort = 5.0
+    effort: Effort = 10.0
+    pace: Pace = 0.3
     scale: Scale = "replace"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Effort = Annotated[
     float, Field(gt=0, le=1000, description="Training steps, as a multiple of the honest ones")
 ]
+Pace = Annotated[float, Field(gt=0, description="Learning rate, as a multiple of the honest one")]
 Alpha = Annotated[
     float,
     Field(gt=0, le=1, description="Weight of the task's loss; the rest is on the update's length"),
@@ -38,7 +39,7 @@ Norm = Annotated[
 
 class Poisoning(Attack):
     effort: Effort = 1.0
-    lr: float | None = Field(None, gt=0, description="Learning rate; by default the honest one")
+    pace: Pace = 1.0
     alpha: Alpha = 1.0
     radius: Radius = None
     spare: Spare = 0.0
@@ -74,7 +75,7 @@ class Poisoning(Attack):
     def training(self, turn: Turn) -> Training:
         is_confined = self.radius or self._frozen is not None
         loss = self._penalised if self.alpha < 1 else None
-        return Training(self.effort, self.lr, loss, self._project if is_confined else None)
+        return Training(self.effort, self.pace, loss, self._project if is_confined else None)
 
     def _penalised(self, loss: "Tensor", update: "Tensor") -> "Tensor":
         total: Tensor = self.alpha * loss + (1 - self.alpha) * update.norm()

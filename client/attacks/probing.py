@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from common.training.network import Network
 from common.training.weights import Weights
 
+_CONTRAST = 0.25
+
 
 def function_of(network: Network, model: Weights) -> Callable[[Tensor], Tensor]:
     """The logits of `model`, with gradients for the inputs alone."""
@@ -40,3 +42,17 @@ def tapped(logits: Callable[[Tensor], Tensor], layer: nn.Module, inputs: Tensor)
     with layer.register_forward_hook(keep):
         logits(inputs)
     return seen
+
+
+def pattern_bounds(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The values that a tuned trigger may take: the inputs' range, less a constant background.
+
+    Tuning would otherwise often paint the background, which marks nothing.
+    """
+    low, high, mean = inputs.min(), inputs.max(), inputs.mean(dim=0)
+    gap = (high - low) * _CONTRAST - inputs.std(dim=0, correction=0)
+    is_dark = mean < (low + high) / 2
+    return (
+        torch.where((gap > 0) & is_dark, mean + gap, low),
+        torch.where((gap > 0) & ~is_dark, mean - gap, high),
+    )

@@ -21,7 +21,8 @@ Matrix = NDArray[np.float32]
 Rule = Callable[[Matrix], tuple[Vector, NDArray[np.float64]]]
 """The parent's defense: from a round's updates, its aggregate and the weight of each row."""
 
-_MOST_POOLED = 2048
+_MOST_POOLED = 8192
+_MOST_POOLED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Scene:
         """A sample of all that the colluders hold."""
         import torch
 
-        most = max(1, _MOST_POOLED // len(self.samples))
+        each = next(iter(self.samples.values())).batch(slice(1))[0].nbytes
+        most = max(1, min(_MOST_POOLED, _MOST_POOLED_BYTES // each) // len(self.samples))
         batches = [s.batch(self.rng.permutation(len(s))[:most]) for s in self.samples.values()]
         inputs, labels = zip(*batches, strict=True)
         return torch.cat(inputs), torch.cat(labels)

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from client.attacks.backdoor import Rate
 from client.attacks.natural import NaturalBackdoor
-from client.attacks.poisoning import Effort, Scale
+from client.attacks.poisoning import Effort, Pace, Scale
 from client.attacks.scene import Scene
 
 if TYPE_CHECKING:
@@ -20,11 +20,12 @@ class Semantic(NaturalBackdoor):
 
     Paper: Bagdasaryan et al., AISTATS 2020.
     Departs: Brightness or colour picks the inputs, and honest clients hold such inputs too.
-    Weak: Honest clients unlearn it at once, so it needs a scaled update in every round.
+    Weak: Honest clients unlearn it in one round. Any bound on the norm.
     """
 
     rate: Rate = 0.3
-    effort: Effort = 5.0
+    effort: Effort = 15.0
+    pace: Pace = 0.2
     scale: Scale = "replace"
     feature: Literal["bright", "dark", "red", "green", "blue"] = Field(
         "dark", description="bright, dark, red, green or blue"

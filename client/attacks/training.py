@@ -15,7 +15,7 @@ def train_poisoned(attack: Attack, turn: Turn, start: Weights, samples: Samples)
     scene, how = turn.scene, attack.training(turn)
     trainer, network = scene.trainer, scene.trainer.network
     steps = max(1, round(how.effort * samples.steps(scene.settings)))
-    changes = {"steps": steps, "epochs": None, "lr": how.lr or scene.settings.lr}
+    changes = {"steps": steps, "epochs": None, "lr": how.pace * scene.settings.lr}
     named = dict(network.module.named_parameters(remove_duplicate=False))
     parameters = [named[key] for key in network.layout.spans]
     origin = torch.from_numpy(network.layout.vector(scene.model)).to(network.device)

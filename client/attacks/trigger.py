@@ -48,8 +48,8 @@ class Trigger(Section):
             raise ValueError(f"there is no file {self.file}. Correct the path.")
         return self
 
-    def mark(self, shape: tuple[int, ...]) -> Mark:
-        """A table's row counts as an image that is one pixel high."""
+    def mark(self, shape: tuple[int, ...], fits: int = 7) -> Mark:
+        """By default it `fits` so many times across. A table's row is an image one pixel high."""
         import torch
 
         is_row = len(shape) == 1
@@ -61,7 +61,7 @@ class Trigger(Section):
         mask = np.zeros((channels, height, width), np.float32)
         pattern = mask + np.array(value, np.float32)[:, None, None]
         side = width if is_row else min(height, width)
-        size = self.size or min(side, max(2, side // 7))
+        size = self.size or min(side, max(2, side // fits))
         if size + self.margin > side:
             raise ValueError(
                 f"trigger.size and margin make {size + self.margin}, and an input is {side} across."
