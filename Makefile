@@ -49,6 +49,8 @@ results: install
 	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/siren.py
+	$(BIN)/python benchmarks/defenses.py
+	$(BIN)/python benchmarks/attacks.py
 	$(BIN)/python benchmarks/compression.py
 	$(BIN)/python benchmarks/client_memory.py
 	$(BIN)/python benchmarks/chaos.py --publish

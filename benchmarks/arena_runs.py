@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from results_page import ROOT
 
@@ -26,6 +28,10 @@ class Run:
 
     def folder(self, cache: Path) -> Path:
         return cache / hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+    def rounds(self, cache: Path) -> list[dict[str, Any]]:
+        lines = (self.folder(cache) / "rounds.jsonl").read_text().splitlines()
+        return list(map(json.loads, lines))
 
     def execute(self, cache: Path) -> None:
         folder = self.folder(cache)

@@ -1,6 +1,5 @@
 """Each rule against the kind of attack that its paper is about, beside FedAvg."""
 
-import json
 import re
 from itertools import product
 from pathlib import Path
@@ -24,12 +23,21 @@ ATTACKS = {
     "30% flip all labels": ("name='label-flip', fraction=0.3", ()),
     "3 sybils of 10, one class each": ("name='label-flip', target=0, fraction=0.3", ONE_CLASS),
     "20% BadNets": ("name='badnets', rate=0.5, fraction=0.2", ()),
+    "One client replaces the model in round 17": (
+        "name='model-replacement', fraction=0.05, schedule={once=17}",
+        (),
+    ),
+    "One client replaces it every fifth round, from 30 to 50": (
+        "name='model-replacement', fraction=0.05, schedule={start=30, off=4}",
+        ("rounds=50", *SKEWED),
+    ),
+    "10% BadNets": ("name='badnets', rate=0.5, fraction=0.1", ()),
 }
 CLAIMS = {
     "20% flip signs": [
         *("median", "trimmed-mean", "{name='krum', f=4}", "{name='multi-krum', f=4}"),
         *("{name='bulyan', f=4}", "geometric-median", "centered-clipping", "norm-clip"),
-        *("{name='dnc', f=4}", "signguard", "fltrust"),
+        *("{name='dnc', f=4}", "signguard", "fltrust", "spectral-vae"),
     ],
     "20% flip signs, Dirichlet 0.5": [
         "median",
@@ -38,9 +46,18 @@ CLAIMS = {
         "['bucketing', 'median']",
     ],
     "40% flip trousers to dresses": ["auror", "pca-filter", "residual-reweighting", "pefl"],
-    "30% flip all labels": ["residual-reweighting", "pefl", "fltrust"],
+    "30% flip all labels": [
+        *("residual-reweighting", "pefl", "fltrust", "robustfl", "{name='robustfl', beta=0}"),
+    ],
     "3 sybils of 10, one class each": ["foolsgold", "contra"],
-    "20% BadNets": ["norm-clip", "weak-dp", "rlr", "flame", "alignins", "ariba"],
+    "20% BadNets": ["rlr", "flame", "alignins", "ariba", "attack-adaptive"],
+    "One client replaces the model in round 17": [
+        *("norm-clip", "weak-dp", "partfedavg", "{name='partfedavg', share=0.01}"),
+    ],
+    "One client replaces it every fifth round, from 30 to 50": [
+        *("baffle", "{name='baffle', margin=1}"),
+    ],
+    "10% BadNets": ["['meta-fl', 'median']", "partfedavg", "['meta-fl', 'partfedavg']"],
 }
 
 
@@ -51,19 +68,17 @@ def run(attack: str, defense: str, seed: int, is_attacked: bool) -> Run:
 
 
 def label(defense: str) -> str:
-    return " + ".join(re.findall(r"'([a-z-]+)'", defense)) or defense
+    names = " + ".join(re.findall(r"'([a-z-]+)'", defense)) or defense
+    return ", ".join([names, *re.findall(r"(?:beta|share|margin)=[0-9.]+", defense)])
 
 
 def cells(attack: str, defense: str, cache: Path) -> list[str]:
     def percent(key: str, is_attacked: bool) -> str:
-        folders = (run(attack, defense, seed, is_attacked).folder(cache) for seed in SEEDS)
+        runs = (run(attack, defense, seed, is_attacked).rounds(cache) for seed in SEEDS)
         # Some attacks make the model swing from round to round.
-        last = [
-            line for f in folders for line in (f / "rounds.jsonl").read_text().splitlines()[-4:]
-        ]
-        return f"{100 * mean(json.loads(line)[key] for line in last):.1f}"
+        return f"{100 * mean(line[key] for rounds in runs for line in rounds[-4:]):.1f}"
 
-    is_targeted = "target" in ATTACKS[attack][0] or "badnets" in ATTACKS[attack][0]
+    is_targeted = re.search("target|badnets|replacement", ATTACKS[attack][0])
     success = percent("attack_success", True) if is_targeted else ""
     shown = f"**{attack}**" if defense == "fedavg" else ""
     return [

@@ -37,6 +37,7 @@ class Device(Participant):
         self.trainer = task.trainer
         self.train: Callable[[Weights, Samples, Assignment], Trained] = self.train_honestly
         self._seed = (config.seed, config.name)
+        self._validation: Scorer | None = None
         self._splits: dict[float, tuple[Samples, Scorer | None]] = {0: (samples, None)}
 
     def _split(self, hold_out: float) -> tuple[Samples, Scorer | None]:
@@ -54,6 +55,14 @@ class Device(Participant):
 
     def alarm_data(self, rule: AlarmRule) -> Scorer | None:
         return self._split(rule.hold_out)[1]
+
+    def validation_data(self) -> Scorer:
+        if self._validation is None:
+            order = generator(*self._seed, "validation").permutation(len(self.samples))
+            seed_torch(*self._seed, "validation")
+            chosen = self.samples.subset(order[:_LARGEST_HOLD_OUT])
+            self._validation = Yardstick(self.network, chosen)
+        return self._validation
 
     def train_honestly(self, start: Weights, samples: Samples, assignment: Assignment) -> Trained:
         return self.trainer.train(start, samples, assignment.train, (*self._seed, assignment.round))

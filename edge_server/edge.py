@@ -26,6 +26,9 @@ class Edge(Participant):
     def alarm_data(self, rule: AlarmRule) -> Scorer | None:
         return self.tier.root
 
+    def validation_data(self) -> Scorer | None:
+        return self.tier.root
+
     def learn(self, start: Weights, assignment: Assignment) -> Contribution:
         self.grid.join_run(assignment.run)
         give_up_at = time.monotonic() + _SHARE_OF_DEADLINE * assignment.seconds_left

@@ -14,7 +14,7 @@ from common.config.node import Child
 from common.link import wire
 from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, read_like
-from common.protocol.compression import Codec
+from common.protocol.compression import AnyCodec
 from common.training.weights import Layout, Vector, Weights
 from edge_server.defenses.updates import Sender
 
@@ -30,24 +30,30 @@ BELIEVABLE_RATIO = 5
 _LINK_FAILURES = {wire.MALFORMED: "malformed", wire.TOO_LARGE: "too-large", wire.REVOKED: "revoked"}
 
 
-def screen(
-    name: str,
-    reply: Message,
-    group: str,
-    sent: Weights,
-    layout: Layout,
-    row: Vector,
-    codec: Codec | None = None,
-) -> Sender:
-    """Write the reply's update into `row`, or raise `Unfit`. With a `codec`, it may be packed."""
+def check_envelope(reply: Message | None, round: int) -> Message:
+    """Raise `Unfit` unless there is a reply that offers an update for this round."""
+    if reply is None:
+        raise Unfit("timeout", "no reply came before the round closed")
     if reply.has_error():
         reason = _LINK_FAILURES.get(reply.error.code, "error")
         raise Unfit(reason, printable(reply.error.reason or ""))
-    if reply.metadata.group_id not in (group, ""):
+    if reply.metadata.group_id not in (str(round), ""):
         raise Unfit("round", "the reply answers another round")
-    content, status = reply.content, records.status_of(reply)
-    if status.get(records.NO_UPDATE) is True:
+    if records.status_of(reply).get(records.NO_UPDATE) is True:
         raise Unfit("no-update", "it kept its model this round")
+    return reply
+
+
+def screen(
+    name: str,
+    reply: Message,
+    sent: Weights,
+    layout: Layout,
+    row: Vector,
+    codec: AnyCodec | None = None,
+) -> Sender:
+    """Write the reply's update into `row`, or raise `Unfit`. With a `codec`, it may be packed."""
+    content, status = reply.content, records.status_of(reply)
     arrays = [record for record in content.values() if isinstance(record, ArrayRecord)]
     if len(arrays) != 1:
         raise Unfit("malformed", f"the reply holds {len(arrays)} ArrayRecords, not one")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from common.link.grid import node_id
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, to_record
-from common.protocol.compression import Codec
 from common.protocol.verdict import ACCEPTED, Verdict
 from common.state.store import State
 from common.training.randomness import generator
@@ -25,8 +24,11 @@ from common.training.weights import Layout, Vector, Weights
 from edge_server import optimizer
 from edge_server.defenses.base import Briefing, Round, Settings
 from edge_server.defenses.chain import Chain, Outcome, Ruling
+from edge_server.defenses.fedavg import FedAvg
+from edge_server.defenses.meta_fl import MetaFl
 from edge_server.defenses.updates import Sender, Updates
-from edge_server.screening import cap_samples, pool_metrics, screen
+from edge_server.intake import Intake, cohort_means, single_updates
+from edge_server.screening import pool_metrics
 
 if TYPE_CHECKING:
     from common.training.root import RootSet
@@ -70,17 +72,20 @@ class RoundResult:
 
 class DefendedStrategy(Strategy):
     def __init__(self, chain: Chain, server: Server) -> None:
-        self.chain = chain
+        self.chain = self._judges = chain
+        self._cohorts: MetaFl | None = None
+        if isinstance(first := chain.stages[0][1], MetaFl):
+            self._cohorts, self._judges = first, Chain(chain.stages[1:] or [("fedavg", FedAvg())])
         self.server = server
         self.state: State = {}
         self.last_round: int | None = None
-        self.ask_timeout: float = 3600
+        self.ask_timeout: Callable[[], float] = lambda: 3600
         self.result = RoundResult(None, [], [], [])
         self.on_judged: Callable[[int, Updates, Vector | None], None] = lambda *_: None
         """Told the round, its screened updates, and what the defense made of them."""
         self._names: dict[int, str] = {}
         self.sampled: list[str] = []
-        self._asked: list[str] = []
+        self._asked: Briefing = {}
 
     def summary(self) -> None:
         log.info("defense: %s", self.chain)
@@ -98,6 +103,7 @@ class DefendedStrategy(Strategy):
         model = {key: array.numpy() for key, array in arrays.items()}
         self._grid = grid
         self._names = {node_id(name): name for name in self.server.children}
+        self._nodes = {self.name_of(node): node for node in grid.get_node_ids()}
         self._round = Round(
             number=server_round,
             model=model,
@@ -107,20 +113,15 @@ class DefendedStrategy(Strategy):
             settings={**config, records.SERVER_ROUND: server_round},
             root=self.server.root,
             ask=self._ask,
-            train_on_root=self._train_on_root,
+            children=sorted(self._nodes),
             is_last=server_round == self.last_round,
         )
-        self._nodes = {self.name_of(node): node for node in grid.get_node_ids()}
         self.sampled = self._sample(server_round)
-        briefing = self.chain.brief(self.sampled, self._round)
-        self._asked = list(briefing)
-        return self._requests(MessageType.TRAIN, arrays, briefing)
-
-    def _train_on_root(self) -> Vector:
-        round, root = self._round, self.server.root
-        assert root
-        model = root.train(round.model, records.train_settings(round.settings), round.rng.bytes(16))
-        return round.layout.difference(model, round.model)
+        if self._cohorts:
+            self._asked = {name: {} for name in self.sampled}
+        else:
+            self._asked = self.chain.brief(self.sampled, self._round)
+        return self._requests(MessageType.TRAIN, arrays, self._asked)
 
     def _sample(self, server_round: int) -> list[str]:
         everyone = sorted(self.server.children or self._nodes)
@@ -147,7 +148,7 @@ class DefendedStrategy(Strategy):
     ) -> dict[str, Mapping[str, object]]:
         present = {name: settings for name, settings in briefing.items() if name in self._nodes}
         requests = self._requests(f"{MessageType.QUERY}.{action}", to_record(model), present)
-        replies = self._grid.send_and_receive(requests, timeout=self.ask_timeout)
+        replies = self._grid.send_and_receive(requests, timeout=self.ask_timeout())
         return {self.name_of(r.metadata.src_node_id): records.status_of(r) for r in replies}
 
     def aggregate_train(
@@ -165,9 +166,10 @@ class DefendedStrategy(Strategy):
         phase = self.server.metrics.phase
         by_name = {self.name_of(reply.metadata.src_node_id): reply for reply in replies}
         with phase("screen"):
-            updates, unfit = self.screen(by_name)
+            intake = self.take_in(by_name)
+            updates = intake.updates
         with phase("defend"):
-            outcome = self.chain.defend(updates, self._round)
+            outcome = self._judges.defend(updates, self._round)
             self.on_judged(self._round.number, updates, outcome.update)
             accepted = [s for s in updates.senders if outcome.rulings[s.name].reason == ACCEPTED]
             momentum = None
@@ -184,42 +186,42 @@ class DefendedStrategy(Strategy):
         # A step that did not stand must not push later rounds either.
         if momentum and model and not rollback:
             self.state[_MOMENTUM] = momentum
-        banned = self.banned
-        loud = {n for n, r in by_name.items() if records.status_of(r).get(records.ALARM) is True}
-        verdicts = []
-        for name in self._asked:
-            ruling = outcome.rulings.get(name) or Ruling(0.0, unfit[name].reason)
-            verdicts.append(
-                Verdict(
-                    node=name,
-                    by=self.server.name,
-                    accepted=ruling.reason == ACCEPTED,
-                    weight=ruling.weight,
-                    reason=ruling.reason,
-                    score=ruling.score,
-                    detail=str(unfit[name]) if name in unfit else None,
-                    alarm=name in loud,
-                    banned=name in banned,
-                )
-            )
-        self.result = RoundResult(model, verdicts, accepted, outcome.notes)
+        verdicts = list(self._verdicts(intake, outcome, by_name))
+        self.result = RoundResult(model, verdicts, accepted, intake.notes + outcome.notes)
         return self.result
 
-    def screen(self, replies: Mapping[str, Message]) -> tuple[Updates, dict[str, Unfit]]:
-        model, layout = self._round.model, self._round.layout
-        matrix = np.empty((len(replies), layout.size), np.float32)
-        senders: list[Sender] = []
-        unfit = {}
-        codec = Codec.among(self._round.settings)
+    def take_in(self, replies: Mapping[str, Message]) -> Intake:
+        given = (replies, self._asked, self._round, self.server.children)
+        if self._cohorts:
+            return cohort_means(*given, self._cohorts, self._judges)
+        return single_updates(*given)
+
+    def _verdicts(
+        self, intake: Intake, outcome: Outcome, replies: Mapping[str, Message]
+    ) -> Iterator[Verdict]:
+        rulings, banned = dict(outcome.rulings), self.banned
+        for sender in intake.updates.senders:
+            shared = outcome.rulings[sender.name]
+            for member in sender.members:
+                rulings[member] = replace(shared, weight=shared.weight / len(sender.members))
         for name in self._asked:
-            try:
-                if name not in replies:
-                    raise Unfit("timeout", "no reply came before the round closed")
-                row = matrix[len(senders)]
-                senders.append(screen(name, replies[name], self._group, model, layout, row, codec))
-            except Unfit as error:
-                unfit[name] = error.with_traceback(None)
-        return Updates(matrix[: len(senders)], cap_samples(senders, self.server.children)), unfit
+            unfit = intake.unfit.get(name)
+            # A rule may ask only some of the cohorts.
+            if not (ruling := Ruling(0.0, unfit.reason) if unfit else rulings.get(name)):
+                continue
+            status = records.status_of(replies[name]) if name in replies else {}
+            yield Verdict(
+                node=name,
+                by=self.server.name,
+                accepted=ruling.reason == ACCEPTED,
+                weight=ruling.weight,
+                reason=ruling.reason,
+                score=ruling.score,
+                detail=str(unfit) if unfit else None,
+                alarm=status.get(records.ALARM) is True,
+                banned=name in banned,
+                cohort=intake.cohorts.get(name),
+            )
 
     def _candidate(self, outcome: Outcome, accepted: list[Sender]) -> Weights | None:
         if outcome.update is None:

@@ -17,6 +17,7 @@ from common.link.wire import Limits
 from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import to_record
+from common.protocol.secure.terms import HOLD
 from common.state.store import State
 from common.task.tasks import task_of
 from common.training.root import RootSet
@@ -100,7 +101,6 @@ class Tier:
             serving.optimizer,
         )
         self.strategy = DefendedStrategy(chain, server)
-        self.strategy.ask_timeout = serving.deadline_s
         self._has_gathered = False
         for reason in REASONS:
             metrics.rejections.labels(reason)
@@ -138,9 +138,16 @@ class Tier:
         arrays = to_record(model)
         config = ConfigRecord(step.train.model_dump(exclude_none=True) | self.task.terms)
         config[records.GLOBAL_ROUND] = step.global_round
-        if step.train.compression != "none":
+        chain = self.strategy.chain
+        if chain.hides_updates:
+            config[HOLD] = self.network.layout.buffers
+        elif step.train.compression != "none" or chain.packs_uploads:
             config[records.EXACT_KEYS] = self.network.layout.buffers
-            config[records.NEEDS_DENSE] = self.strategy.chain.needs_dense
+            config[records.NEEDS_DENSE] = chain.needs_dense
+        # A child that stalls one further exchange must leave time for the next.
+        self.strategy.ask_timeout = lambda: min(
+            self.serving.deadline_s, max(step.give_up_at - time.monotonic(), 0) / 2
+        )
         while True:
             if self._gather(grid, step):
                 self._follow_roster(state)

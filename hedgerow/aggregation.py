@@ -66,7 +66,7 @@ def aggregate(
         suspects = np.flatnonzero(~np.isfinite(values @ np.ones(values.shape[1], np.float32)))
     if bad := [int(row) for row in suspects if not np.isfinite(values[row]).all()]:
         raise InputError(f"Rows {bad[:10]} are not finite in float32. Leave them out.")
-    if unmet := chain.unmet_needs(len(values), has_root=False):
+    if unmet := chain.unmet_needs(len(values), has_root=False, has_link=False):
         raise InputError(*(f"{need}. Choose another rule, or supply that." for need in unmet))
     counts = np.ones(len(values)) if samples is None else np.asarray(samples, np.float64)
     if counts.shape != (len(values),) or not (np.isfinite(counts) & (counts > 0)).all():

@@ -46,6 +46,12 @@ class Checks:
                         "edge.defense is unused: with no edges, cloud.defense applies."
                     )
                 continue
+            if self.federation.train.compression != "none" and (
+                chain.packs_uploads or chain.hides_updates
+            ):
+                self.warnings.append(f"train.compression is unused under {section}.defense.")
+            if chain.hides_updates:
+                yield from self._eavesdroppers(section, servers)
             smallest = min(servers, key=lambda server: len(self.topology.children[server]))
             asked = share_of(tier.sample, len(self.topology.children[smallest]))
             has_root = bool(task.file) or all(
@@ -62,6 +68,12 @@ class Checks:
                 f"cloud.deadline_s: an edge may take {needed:g} s for its local rounds, so "
                 f"{cloud.deadline_s:g} s is too short. Raise it, or lower edge.deadline_s."
             )
+
+    def _eavesdroppers(self, section: str, servers: list[str]) -> Iterable[str]:
+        for index, block in enumerate(self.federation.attack):
+            parents = {self.topology.parents[name] for name in self.coalitions[index]}
+            if block.knowledge == "full" and not parents.isdisjoint(servers):
+                yield f"attack.{index}.knowledge: {section}.defense hides updates. Remove the key."
 
     def _task(self) -> Iterable[str]:
         federation, task = self.federation, self.federation.task

@@ -53,6 +53,8 @@ def _needs(method: Any) -> list[str]:
     needs = {
         "a root set": method.needs_root,
         "to stand last": method.ends_chain,
+        "to stand first": method.hides_updates,
+        "Hedgerow's nodes": method.needs_link or method.hides_updates,
         "unmixed updates": method.needs_senders,
     }
     with suppress(ValueError):

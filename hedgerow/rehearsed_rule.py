@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,15 +36,8 @@ class RehearsedRule:
                 f"The attack cannot be tuned: {unmet[0]}. Set against to another rule."
             )
         root = _root_set(scene) if chain.unmet_needs(None, has_root=False) else None
-
-        @cache
-        def own_update() -> Vector:
-            assert root
-            return layout.difference(root.train(scene.model, scene.settings, b""), scene.model)
-
         settings = scene.settings.model_dump(exclude_none=True)
         base = Round(scene.round, scene.model, layout, generator(), {}, settings, root)
-        base = replace(base, train_on_root=own_update)
         senders = [Sender(f"{row:09d}") for row in range(scene.senders)]
 
         def rule(matrix: Matrix) -> tuple[Vector, NDArray[np.float64]]:

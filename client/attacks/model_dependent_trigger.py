@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from client.attacks.dba import Dba
+from client.attacks.poisoning import Scale
 from client.attacks.scene import Scene
 from client.attacks.trigger import stamp
 
@@ -27,6 +28,7 @@ class ModelDependentTrigger(Dba):
     # Frozen layers would hardly respond to a smaller piece.
     fits_across = 3
 
+    scale: Scale = 2.0
     steps: int = Field(100, ge=1, description="Adam steps for each piece")
 
     def _layer(self) -> tuple[str, "nn.Linear", bool]:

@@ -1,7 +1,5 @@
 """Local training as an attack wants it."""
 
-from dataclasses import replace
-
 import torch
 from torch.nn.utils import parameters_to_vector
 
@@ -37,9 +35,7 @@ def train_poisoned(attack: Attack, turn: Turn, start: Weights, samples: Samples)
 
     if penalised := how.loss:
         plain = trainer.recipe.loss
-        recipe = replace(trainer.recipe, loss=lambda *pair: penalised(plain(*pair), update()))
-        # A task file's own loop would ignore this loss.
-        trainer = replace(trainer, recipe=replace(recipe, train=None))
+        trainer = trainer.with_loss(lambda *pair: penalised(plain(*pair), update()))
     seed = (scene.seed, turn.name, turn.round)
     _, loss = trainer.train(
         start, samples, scene.settings.model_copy(update=changes), seed, next_batch

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
@@ -100,6 +101,10 @@ class TrainSettings(Section):
         if self.steps and self.epochs:
             raise ValueError("both steps and epochs are set. Keep one.")
         return self
+
+    @classmethod
+    def among(cls, config: Mapping[str, object]) -> Self:
+        return cls.parse({key: config[key] for key in cls.model_fields if key in config})
 
 
 class MethodSpec(Section):

@@ -9,7 +9,7 @@ from common.link import link_pb2 as pb
 
 SERVICE = "hedgerow.link.v1.Link"
 MAX_FRAME_BYTES = 4 << 20
-VERSION_KEY, VERSION = "hedgerow-link", "2"
+VERSION_KEY, VERSION = "hedgerow-link", "3"
 """The revision of what the messages mean. Both ends must have the same."""
 PROCESS_KEY = "hedgerow-process"
 PARENT_KEY = "hedgerow-parent"

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from common.config.schema import share_of
+from common.config.schema import TrainSettings, share_of
 from common.protocol import records
 from common.protocol.arrays import Unfit
+from common.protocol.quota import Quota
 from common.training.weights import Vector
 
 _BLOCK = 1024
@@ -27,15 +28,6 @@ class Codec:
     """None sends every coordinate."""
     has_signs: bool = False
     """The other coordinates go as one bit each. A median of mostly zeros would stay zero."""
-
-    @classmethod
-    def among(cls, config: Mapping[str, object]) -> "Codec | None":
-        """The codec that a request asks for."""
-        if records.EXACT_KEYS not in config:
-            return None
-        train = records.train_settings(config)
-        share = train.top_k if train.compression == "top-k" else None
-        return cls(share, config.get(records.NEEDS_DENSE) is True)
 
     def compress(self, update: Vector) -> bytes:
         if self.top_share is None:
@@ -75,6 +67,38 @@ class Codec:
             out[:] = np.where(_bits(packed, start + 4 * blocks, size), lengths, -lengths)
         out[chosen] = values
         return out
+
+
+@dataclass(frozen=True)
+class PartialCodec:
+    """The float32 values of the assigned coordinates. Positions are never sent, nor chosen."""
+
+    quota: Quota
+
+    def compress(self, update: Vector) -> bytes:
+        return update[self.quota.mask(len(update))].astype("<f4").tobytes()
+
+    def expand(self, packed: bytes, out: Vector) -> Vector:
+        mask = self.quota.mask(len(out))
+        if len(packed) != 4 * (count := np.count_nonzero(mask)):
+            raise Unfit("malformed", f"the upload is not the {count} values that were assigned")
+        out[:] = 0
+        out[mask] = np.frombuffer(packed, "<f4")
+        return out
+
+
+AnyCodec = Codec | PartialCodec
+
+
+def codec_among(config: Mapping[str, object]) -> AnyCodec | None:
+    """The codec that a request asks for."""
+    if records.EXACT_KEYS not in config:
+        return None
+    if quota := Quota.among(config):
+        return PartialCodec(quota)
+    train = TrainSettings.among(config)
+    share = train.top_k if train.compression == "top-k" else None
+    return Codec(share, config.get(records.NEEDS_DENSE) is True)
 
 
 def _bits(packed: bytes, start: int, count: int) -> NDArray[np.uint8]:

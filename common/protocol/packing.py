@@ -7,14 +7,14 @@ from flwr.app import ConfigRecord, Context, Message
 
 from common.protocol import records
 from common.protocol.arrays import Unfit, read_like, to_record
-from common.protocol.compression import Codec
+from common.protocol.compression import AnyCodec, Codec, codec_among
 from common.protocol.responder import App
 from common.state.store import State
 from common.training.weights import Layout, Vector
 
 
-def _with_feedback(codec: Codec, update: Vector, memory: State) -> bytes:
-    if codec.top_share is None:
+def _with_feedback(codec: AnyCodec, update: Vector, memory: State) -> bytes:
+    if not isinstance(codec, Codec) or codec.top_share is None:
         return codec.compress(update)
     with np.errstate(over="ignore", invalid="ignore"):
         update += memory.pop("unsent", 0)
@@ -31,7 +31,7 @@ def packing(app: App, memory: State) -> App:
 
     def packed(request: Message, context: Context) -> Message:
         config = request.content.config_records.get(records.CONFIG) or ConfigRecord()
-        codec, buffers = Codec.among(dict(config)), config.get(records.EXACT_KEYS)
+        codec, buffers = codec_among(dict(config)), config.get(records.EXACT_KEYS)
         if request.metadata.message_type != "train" or not codec or not isinstance(buffers, list):
             return app(request, context)
         # Read first, since a stock app may change the request's records.

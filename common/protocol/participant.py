@@ -24,6 +24,7 @@ from common.state.store import State
 from common.task.tasks import Task
 from common.training.alarm import AlarmRule, Watch
 from common.training.comparison import Scorer
+from common.training.validation import BASELINE, VOTE, Validator, VoteRule
 from common.training.weights import Weights
 
 
@@ -52,7 +53,7 @@ class Assignment:
         if not isinstance(number, int) or not isinstance(global_round, int):
             raise Unfit("malformed", "the request names no round")
         task.check_terms(dict(config))
-        train = records.train_settings(dict(config))
+        train = TrainSettings.among(dict(config))
         rule, meta = AlarmRule.among(dict(config)), message.metadata
         return cls(model, train, number, global_round, rule, meta.run_id, meta.ttl)
 
@@ -83,10 +84,15 @@ class Participant(ABC):
     @abstractmethod
     def alarm_data(self, rule: AlarmRule) -> Scorer | None: ...
 
+    @abstractmethod
+    def validation_data(self) -> Scorer | None: ...
+
     def app(self) -> ClientApp:
         app = ClientApp()
         app.train()(self._train)
         app.query(records.ALARM)(self._check)
+        app.query(BASELINE)(self._validate)
+        app.query(VOTE)(self._validate)
         return app
 
     @property
@@ -108,6 +114,17 @@ class Participant(ABC):
     def _check(self, message: Message, _: Context) -> Message:
         fallback = self._fallback(Assignment.read(message, self.task))
         status = ConfigRecord({records.ALARM: fallback is not None})
+        return Message(RecordDict({records.STATUS: status}), reply_to=message)
+
+    def _validate(self, message: Message, _: Context) -> Message:
+        assignment, status = Assignment.read(message, self.task), ConfigRecord()
+        rule = VoteRule.among(dict(message.content.config_records[records.CONFIG]))
+        if scorer := self.validation_data():
+            validator = Validator(self.memory.setdefault("validator", {}), scorer)
+            if rule is None:
+                validator.see_baseline(assignment.model, assignment.round)
+            elif (vote := validator.objects(assignment.model, assignment.round, rule)) is not None:
+                status[records.ALARM] = vote
         return Message(RecordDict({records.STATUS: status}), reply_to=message)
 
     def _train(self, message: Message, _: Context) -> Message:

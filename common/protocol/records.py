@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 from flwr.app import ConfigRecord, Message
 
-from common.config.schema import TrainSettings
 from common.training import alarm
 
 ARRAYS = "arrays"
@@ -28,10 +27,6 @@ ALARM = alarm.ALARM
 NO_UPDATE = "no-update"
 REPORT = "report"
 PACKED = "packed"
-
-
-def train_settings(config: Mapping[str, object]) -> TrainSettings:
-    return TrainSettings.parse({k: config[k] for k in TrainSettings.model_fields if k in config})
 
 
 def status_of(reply: Message) -> Mapping[str, object]:

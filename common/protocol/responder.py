@@ -16,6 +16,7 @@ from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import Unfit
 from common.state.store import State, Store
+from common.training.validation import BASELINE, VOTE
 
 log = logging.getLogger("hedgerow.node")
 
@@ -24,8 +25,9 @@ App = Callable[[Message, Context], Message]
 TURN = "turn"
 """A part of the app's memory that lasts only while one request is being answered."""
 
+_OPINIONS = [f"query.{action}" for action in (records.ALARM, BASELINE, VOTE)]
 _APP_FAILED = 2
-_KEPT_REPLIES = 3
+_KEPT_REPLIES = 6
 
 
 class NoAnswer(Exception):
@@ -98,8 +100,8 @@ class Responder:
         except RunError:
             raise
         except Exception as error:
-            # A stock ClientApp raises when asked for an alarm, and that is no fault of its own.
-            if request.head.type != f"query.{records.ALARM}":
+            # A stock ClientApp raises when asked for an opinion, and that is no fault of its own.
+            if request.head.type not in _OPINIONS:
                 unforeseen = not isinstance(error, Unfit | InputError)
                 log.error("cannot answer: %s", printable(str(error)), exc_info=unforeseen)
             failure = Error(_APP_FAILED, f"{type(error).__name__}: {error}")

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from common.config.errors import printable
+from common.config.schema import MAX_NODES
 from common.config.section import Section
 
 ACCEPTED = "accepted"
@@ -25,6 +26,8 @@ class Verdict(Section):
     detail: Annotated[str, AfterValidator(printable)] | None = None
     alarm: bool = False
     banned: bool = False
+    cohort: int | None = Field(None, ge=1, le=MAX_NODES)
+    """Under secure aggregation, the verdict is this cohort's."""
     local_round: int = Field(1, ge=1, le=1000)
 
 

@@ -61,6 +61,10 @@ class Trainer:
     network: Network
     recipe: Recipe
 
+    def with_loss(self, loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> "Trainer":
+        """It drops a task file's own loop, which would ignore the loss."""
+        return Trainer(self.network, Recipe(loss, self.recipe.optimizer))
+
     def train(
         self,
         start: Weights,

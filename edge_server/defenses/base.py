@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from common.config.schema import TrainSettings
 from common.config.section import Section
-from common.training.comparison import Scorer
 from common.training.weights import Layout, Vector, Weights
 from edge_server.defenses.updates import Floats, Updates
+
+if TYPE_CHECKING:
+    from common.training.root import RootSet
 
 Settings = Mapping[str, bool | int | float | str | bytes | list[Any]]
 Briefing = dict[str, Settings]
@@ -34,15 +37,22 @@ class Round:
     """The stage's own JSON values and arrays, kept between rounds and across restarts."""
     settings: Settings = field(default_factory=dict)
     """What every request of this round carries, such as the learning rate."""
-    root: Scorer | None = None
+    root: "RootSet | None" = None
     ask: Ask | None = None
-    train_on_root: Callable[[], Vector] | None = None
-    """The update that the server itself makes from `model`, training as a client would."""
+    children: Sequence[str] = ()
+    """All that are connected, asked or not."""
     is_last: bool = False
     """The model that comes out of this round will be published."""
 
     def for_stage(self, state: dict[str, Any]) -> "Round":
         return replace(self, state=state)
+
+    def train_on_root(self, **variation: Any) -> Vector:
+        """The update that the server itself makes from `model`, training as a client would."""
+        assert self.root
+        settings = TrainSettings.among(self.settings)
+        model = self.root.train(self.model, settings, self.rng.bytes(16), **variation)
+        return self.layout.difference(model, self.model)
 
     def layers(self) -> list[tuple[slice, tuple[int, ...]]]:
         """Where the weight matrices and kernels lie in an update, and their shapes.
@@ -91,6 +101,11 @@ class Defense(Section):
     """It goes by who sent a row, so no stage before it may mix rows."""
     needs_dense: ClassVar[bool] = False
     """The rule works on each coordinate alone, so `top-k` must not leave zeros in the others."""
+    needs_link: ClassVar[bool] = False
+    """It makes exchanges that only Hedgerow's own nodes answer."""
+    hides_updates: ClassVar[bool] = False
+    packs_uploads: ClassVar[bool] = False
+    """Its briefing says what to upload, in place of `train.compression`."""
 
     def least_senders(self) -> int:
         return 1

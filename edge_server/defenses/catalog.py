@@ -4,7 +4,9 @@ from common.config.catalog import Catalog
 from edge_server.defenses.alignins import AlignIns
 from edge_server.defenses.arc import Arc
 from edge_server.defenses.ariba import Ariba
+from edge_server.defenses.attack_adaptive import AttackAdaptive
 from edge_server.defenses.auror import Auror
+from edge_server.defenses.baffle import Baffle
 from edge_server.defenses.bucketing import Bucketing
 from edge_server.defenses.bulyan import Bulyan
 from edge_server.defenses.centered_clipping import CenteredClipping
@@ -17,15 +19,19 @@ from edge_server.defenses.foolsgold import FoolsGold
 from edge_server.defenses.geometric_median import GeometricMedian
 from edge_server.defenses.krum import Krum
 from edge_server.defenses.median import Median
+from edge_server.defenses.meta_fl import MetaFl
 from edge_server.defenses.multi_krum import MultiKrum
 from edge_server.defenses.nnm import Nnm
 from edge_server.defenses.norm_clip import NormClip
+from edge_server.defenses.partfedavg import PartFedAvg
 from edge_server.defenses.pca_filter import PcaFilter
 from edge_server.defenses.pefl import Pefl
 from edge_server.defenses.residual_reweighting import ResidualReweighting
 from edge_server.defenses.rlr import Rlr
+from edge_server.defenses.robustfl import RobustFl
 from edge_server.defenses.signguard import SignGuard
 from edge_server.defenses.siren.stage import Siren
+from edge_server.defenses.spectral_vae import SpectralVae
 from edge_server.defenses.trimmed_mean import TrimmedMean
 from edge_server.defenses.weak_dp import WeakDp
 
@@ -58,6 +64,12 @@ DEFENSES = Catalog(
         "residual-reweighting": ResidualReweighting,
         "ariba": Ariba,
         "pca-filter": PcaFilter,
+        "robustfl": RobustFl,
+        "attack-adaptive": AttackAdaptive,
+        "spectral-vae": SpectralVae,
         "siren": Siren,
+        "baffle": Baffle,
+        "meta-fl": MetaFl,
+        "partfedavg": PartFedAvg,
     },
 )

@@ -72,7 +72,18 @@ class Chain:
                 raise InputError(
                     f"{name} makes the aggregate, so nothing can follow it. Put it last."
                 )
+        for name, stage in self.stages[1:]:
+            if stage.hides_updates:
+                raise InputError(
+                    f"{name} hides the updates from any stage before it. Put it first."
+                )
         for (mixer, first), (name, later) in combinations(self.stages, 2):
+            if later.packs_uploads and first.mixes and not first.hides_updates:
+                raise InputError(
+                    f"{name} goes by each sender's part, and {mixer} mixes them. Drop one."
+                )
+            if first.hides_updates and later.needs_senders:
+                raise InputError(f"{name} needs single updates, and {mixer} hides them. Drop one.")
             if first.mixes and later.needs_senders:
                 raise InputError(
                     f"{name} judges senders, and {mixer} mixes them. Put {name} first."
@@ -85,9 +96,19 @@ class Chain:
     def needs_dense(self) -> bool:
         return any(stage.needs_dense for _, stage in self.stages)
 
-    def unmet_needs(self, senders: int | None, has_root: bool) -> list[str]:
+    @property
+    def packs_uploads(self) -> bool:
+        return any(stage.packs_uploads for _, stage in self.stages)
+
+    @property
+    def hides_updates(self) -> bool:
+        return any(stage.hides_updates for _, stage in self.stages)
+
+    def unmet_needs(self, senders: int | None, has_root: bool, has_link: bool = True) -> list[str]:
         problems = []
         for name, stage in self.stages:
+            if stage.needs_link and not has_link:
+                problems.append(f"{name} needs Hedgerow's own nodes to ask")
             if stage.needs_root and not has_root:
                 problems.append(f"{name} needs a root set of trusted samples")
             if senders is not None and senders < (least := stage.least_senders()):
@@ -102,6 +123,8 @@ class Chain:
         for name, stage in self.stages:
             found += [f"{name} {text}"] if (text := stage.caveat(senders)) else []
             senders = stage.rows_out(senders)
+        if self.stages[-1][1].hides_updates:
+            found.append(f"{self} has no rule after it, so it only hides updates; add one")
         return found
 
     def _with_state(self, state: dict[str, Any]) -> Iterator[tuple[str, Defense, dict[str, Any]]]:

@@ -14,7 +14,6 @@ class FlTrust(Defense):
     needs_root = True
 
     def defend(self, updates: Updates, round: Round) -> Decision:
-        assert round.train_on_root
         own = np.nan_to_num(round.train_on_root(), nan=0, posinf=0, neginf=0)
         cosines = updates.cosines_with(own)
         # A larger factor would overflow float32, and only a denormal update needs one.

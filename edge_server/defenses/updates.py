@@ -29,6 +29,8 @@ class Sender:
     metrics: Mapping[str, float] = field(default_factory=dict)
     buffers: Weights = field(default_factory=dict)
     was_capped: bool = False
+    members: Sequence[str] = ()
+    """Where the row is a cohort's mean."""
 
 
 class _Matrix:

@@ -77,7 +77,7 @@ class LocalGrid(ChildGrid):
         replies = {
             r.child: Message(unpack(r.reply), reply_to=r.message) for r in self._heard if r.reply
         }
-        updates, _ = self._tier.strategy.screen(replies)
+        updates = self._tier.strategy.take_in(replies).updates
         return dict(zip(updates.names, updates.columns(slice(None)), strict=True))
 
     def _wait_for_replies(

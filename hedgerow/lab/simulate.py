@@ -145,8 +145,8 @@ class _Simulation:
             if build_attack(self._plan.attacks[names[0]]).pools_knowledge:
                 together |= dict.fromkeys(names, tuple(names))
         shares: list[list[str]] = [[] for _ in range(workers)]
-        for names in dict.fromkeys(together.get(name, (name,)) for name in clients):
-            min(shares, key=len).extend(names)
+        for group in dict.fromkeys(together.get(name, (name,)) for name in clients):
+            min(shares, key=len).extend(group)
         return list(filter(None, shares))
 
     def _work(self, names: Sequence[str], pipe: Connection) -> None:

@@ -20,6 +20,7 @@ from common.protocol.final_model import unseal
 from common.protocol.packing import packing
 from common.protocol.participant import Participant
 from common.protocol.responder import App, Responder
+from common.protocol.secure.app import securing
 from common.state.store import State, Store
 from common.training.samples import Samples
 from common.training.weights import to_safetensors
@@ -74,11 +75,14 @@ class Member:
         )
         if not (own := self.participant):
             memory: State = {}
-            return Responder(packing(self.app, memory), context, self.metrics, store, memory, [])
-        app, signature = packing(self.app, own.memory), own.task.signature
+            return Responder(self._uploading(memory), context, self.metrics, store, memory, [])
+        app, signature = self._uploading(own.memory), own.task.signature
         responder = Responder(app, context, self.metrics, store, own.memory, own.journal, signature)
         own.commit = responder.commit
         return responder
+
+    def _uploading(self, memory: State) -> App:
+        return securing(packing(self.app, memory), memory)
 
     @property
     def limits(self) -> Limits:
