@@ -11,7 +11,8 @@ os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 if TYPE_CHECKING:
-    from client.attacks.base import Attack, Turn
+    from client.attacks.base import Attack, Training, Turn
+    from client.attacks.scene import Scene
     from edge_server.defenses.base import Decision, Defense, Rollback, Round
     from edge_server.defenses.updates import Updates
     from hedgerow.aggregation import aggregate
@@ -25,6 +26,8 @@ __all__ = [
     "RobustStrategy",
     "Rollback",
     "Round",
+    "Scene",
+    "Training",
     "Turn",
     "Updates",
     "aggregate",
@@ -38,7 +41,8 @@ _HOMES = {
     "RobustStrategy": "hedgerow.robust_strategy",
     "Updates": "edge_server.defenses.updates",
     **dict.fromkeys(("Defense", "Decision", "Round", "Rollback"), "edge_server.defenses.base"),
-    **dict.fromkeys(("Attack", "Turn"), "client.attacks.base"),
+    **dict.fromkeys(("Attack", "Training", "Turn"), "client.attacks.base"),
+    "Scene": "client.attacks.scene",
 }
 
 

@@ -23,12 +23,22 @@ def run(tmp_path):
     """Simulate the demo, or `file`, with overrides, inside the test's process."""
     numbers = count()
 
-    def simulated(*overrides, file=None):
+    def simulated(*overrides, file=None, recorded=()):
         out = tmp_path / f"run-{next(numbers)}"
-        simulate(Plan.load(file, overrides), out, lambda record: None, workers=1)
+        simulate(Plan.load(file, overrides), out, lambda record: None, 1, recorded)
         return Run(out)
 
     return simulated
+
+
+@pytest.fixture
+def short_rehearsals(monkeypatch):
+    """For tests that ask how a detector behaves, and not how well it detects."""
+    monkeypatch.setattr("edge_server.defenses.attack_adaptive._STEPS", 3)
+    monkeypatch.setattr("edge_server.defenses.attack_adaptive._REHEARSED_ROUNDS", 8)
+    monkeypatch.setattr("edge_server.defenses.spectral_vae._FIRST_ROUND", (4, 3))
+    monkeypatch.setattr("edge_server.defenses.spectral_vae._LATER_ROUNDS", (1, 2))
+    monkeypatch.setattr("edge_server.defenses.robustfl._PREDICTOR_STEPS", 3)
 
 
 @pytest.fixture

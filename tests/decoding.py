@@ -10,13 +10,15 @@ from common.config.node import Child
 from common.link.flower_private import allow_messages
 from common.link.wire import Assembler, Limits, WireError, pack, unpack
 from common.protocol.arrays import Unfit, to_record
-from common.protocol.compression import Codec
+from common.protocol.compression import Codec, PartialCodec
+from common.protocol.quota import Quota
 from common.training.weights import Layout
-from edge_server.screening import REASONS, screen
+from edge_server.screening import REASONS, check_envelope, screen
 
 MODEL = {"w": np.ones((4, 10), np.float32), "bn.running_var": np.ones(2, np.float32)}
 LAYOUT = Layout(MODEL)
 CODECS = [None, Codec(None), Codec(0.5), Codec(0.02, has_signs=True)]
+CODECS += [PartialCodec(Quota(b"", 0.5))]
 OUTCOMES = {"accepted", "incomplete", "dropped", *REASONS}
 
 
@@ -47,7 +49,9 @@ def decode(data):
                 reply = Message(unpack(packet), reply_to=Message(RecordDict(), 1, "train"))
                 read_report("e", Child(clients=["c"]), reply)
                 row = np.empty(LAYOUT.size, np.float32)
-                sender = screen("e", reply, "", MODEL, LAYOUT, row, CODECS[data[0] % len(CODECS)])
+                sender = screen(
+                    "e", check_envelope(reply, 1), MODEL, LAYOUT, row, CODECS[data[0] % len(CODECS)]
+                )
                 assert np.isfinite(row).all() and sender.samples >= 1
                 return "accepted"
             start = end

@@ -1,19 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scenes import attack, turn
 from support import UNDEFENDED
 
-from client.attacks.base import Turn
-from client.attacks.catalog import build_attack
 from common.config.errors import InputError
-from common.config.schema import AttackSpec
 from hedgerow import aggregate
 
-TURN = Turn("a", ["a", "b"], round=1, classes=10, rng=np.random.default_rng(0))
-
-
-def attack(name, **options):
-    return build_attack(AttackSpec(name=name, **options))
+TURN = turn()
 
 
 def test_label_flips():
@@ -89,7 +83,7 @@ def test_a_malicious_edge_plants_a_backdoor_through_its_root_set(run):
 
 
 @pytest.mark.parametrize(
-    ("option", "expected"), [("target=10", "classes are 0 to 9"), ("trigger.size=9", "8 across")]
+    ("option", "expected"), [("target=10", "classes are 0 to 9"), ("trigger.size=9", "is 8 across")]
 )
 def test_options_that_do_not_fit_the_task_stop_the_run(run, option, expected):
     with pytest.raises(InputError, match=expected):

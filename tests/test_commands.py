@@ -36,9 +36,14 @@ def test_up_and_any_number_of_workers_agree_on_a_federation_with_everything(tmp_
         *("rounds=3", "edge.clients=[4, 6, 5]", "edge.sample=0.8", "edge.local_rounds=2"),
         *("task.partition=dirichlet", "task.model=small-cnn", "edge.defense=flame"),
         "attack.0={name='false-alarm', fraction=0.3}",
-        "attack.1={name='badnets', nodes=['edge-2', 'client-0-0'], schedule={start=2}}",
+        "attack.1={name='a3fl', steps=2, nodes=['edge-2', 'client-0-0', 'client-0-1'], norm=1}",
+        "attack.1.schedule.start=2",
     )
-    hedgerow("up", "--out", tmp_path / "up", *sets(*overrides))
+    hedgerow("up", "--out", tmp_path / "up", "--record-round=2", *sets(*overrides))
+    assert {path.name for path in (tmp_path / "up" / "updates").iterdir()} == {
+        "cloud-round-2.npz",
+        *(f"edge-{edge}-round-2-{local}.npz" for edge in range(3) for local in (1, 2)),
+    }
     hedgerow("simulate", "--out", tmp_path / "three", "--workers=3", *sets(*overrides))
     assert Run(tmp_path / "up").sha256 == Run(tmp_path / "three").sha256 == run(*overrides).sha256
 

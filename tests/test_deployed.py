@@ -92,6 +92,7 @@ def test_a_round_closes_at_its_deadline_and_waits_below_quorum(tmp_path, process
         (["client", "ca"], "is not a usable kit"),
         (["attacker", "client-0-1"], "Name one with --attack"),
         (["attacker", "client-0-1", "--attack", "{name='noise', sigma=-1}"], "sigma"),
+        (["attacker", "client-0-1", "--attack", "{name='ipm', knowledge='full'}"], "simulate"),
         (["attacker", "edge-0", "client-0-1", "--attack=noise"], "Give its kit alone"),
     ],
 )

@@ -8,7 +8,7 @@ from typer.main import get_command
 
 from common.config import schema
 from hedgerow.cli import app
-from hedgerow.methods import describe_methods, format_option
+from hedgerow.methods import describe_methods, format_option, shared_options
 
 METHODS = ROOT / "docs" / "methods.md"
 
@@ -18,24 +18,34 @@ def option_cell(option):
 
 
 def cells(method):
-    options = "<br>".join(map(option_cell, method["options"]))
-    row = {"Name": f"`{method['name']}`", "Does": method["summary"], "Options": options}
-    if "needs" in method:
-        row["Needs"] = ", ".join(method["needs"])
-        row["Paper, and departures"] = f"{method['paper']} {method.get('departs', '')}".strip()
-        row["Weakness"] = method["weak"]
-    return row
+    own = [option for option in method["options"] if not option["shared"]]
+    return {
+        "Name": f"`{method['name']}`",
+        "Does": method["summary"],
+        "Options": "<br>".join(map(option_cell, own)),
+        "Needs": ", ".join(method["needs"]),
+        "Paper, and departures": f"{method.get('paper', '')} {method.get('departs', '')}".strip(),
+        "Weakness": method["weak"],
+    }
 
 
 def with_current_tables(page):
-    for kind, methods in describe_methods().items():
-        columns = list(cells(methods[0]))
-        lines = [columns, ["---"] * len(columns), *(cells(method).values() for method in methods)]
+    methods = describe_methods()
+    tables = {kind: list(map(cells, listed)) for kind, listed in methods.items()}
+    tables["parts"] = [
+        {"For": group, "Options": "<br>".join(map(option_cell, options))}
+        for group, options in shared_options(methods).items()
+    ]
+    for kind, table in tables.items():
+        lines = [table[0], ["---"] * len(table[0]), *(row.values() for row in table)]
         rows = [f"<!-- {kind} -->", *(f"| {' | '.join(line)} |" for line in lines)]
-        table = "\n".join([*rows, f"<!-- /{kind} -->"])
         before, _, after = re.split(rf"<!-- /?{kind} -->", page)
-        page = before + table + after
+        page = before + "\n".join([*rows, f"<!-- /{kind} -->"]) + after
     return page
+
+
+def test_the_examples_of_own_methods_are_short():
+    assert len((ROOT / "examples" / "own_methods.py").read_text().splitlines()) < 30
 
 
 def test_the_tables_of_methods_are_current():

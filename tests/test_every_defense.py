@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rig import Rig
 
@@ -12,12 +12,14 @@ from edge_server.defenses.catalog import DEFENSES
 WIDTH = 30
 NAMES = list("abcdefghijkl")
 
-pytestmark = pytest.mark.parametrize(
-    "defense",
-    [*DEFENSES.built_in, ["arc", "nnm", "trimmed-mean"], ["dnc", "bucketing", "nnm", "krum"]],
-    ids=str,
-)
-few = settings(max_examples=4)
+CHAINS = [["arc", "nnm", "trimmed-mean"], ["dnc", "bucketing", "nnm", "krum"]]
+CHAINS += [["meta-fl", "partfedavg"]]
+
+pytestmark = [
+    pytest.mark.parametrize("defense", [*DEFENSES.built_in, *CHAINS], ids=str),
+    pytest.mark.usefixtures("short_rehearsals"),
+]
+few = settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 seeds = st.integers(0, 1000)
 
 

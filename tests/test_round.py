@@ -126,6 +126,7 @@ def test_an_edge_speaks_only_for_itself_about_its_own_clients():
         assert report_from(junk).model_dump(exclude_defaults=True) == {}
 
 
+@pytest.mark.usefixtures("short_rehearsals")
 @pytest.mark.parametrize("absurd", [3, 7])
 @pytest.mark.parametrize(
     "setting",

@@ -9,7 +9,9 @@ from client.attacks.base import Attack, Turn
 from client.attacks.scene import Matrix, Scene
 from common.training.weights import Vector
 
-_STRENGTHS = 2.0 ** np.arange(-2, 5)
+_STRENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+_STRONGEST = 1024
+_STILL_GROWING = 1.1
 _REFINEMENTS = 2
 
 
@@ -30,8 +32,10 @@ class Crafted(Attack):
 
 
 def most_harmful(scene: Scene, update_at: Callable[[float], Vector]) -> Vector:
-    """The update whose strength, from about 1/4 to 16, moves the rule furthest from the mean."""
-    harms = {float(s): scene.harm(update_at(float(s))) for s in _STRENGTHS}
+    """The update whose strength, from about 1/4 to 1024, moves the rule furthest from the mean."""
+    harms = {strength: scene.harm(update_at(strength)) for strength in _STRENGTHS}
+    while (top := max(harms)) < _STRONGEST and harms[top] > _STILL_GROWING * harms[top / 2]:
+        harms[2 * top] = scene.harm(update_at(2 * top))
     # The best strength tends to lie just below the one at which the rule rejects.
     for halving in range(1, _REFINEMENTS + 1):
         best, factor = max(harms, key=harms.__getitem__), 2 ** (0.5**halving)

@@ -92,16 +92,12 @@ class Trigger(Section):
 
 def _picture(file: str, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Its opacity and its colours, from 0 to 1."""
-    from PIL import Image, ImageOps
+    from common.task.image_folder import open_image
 
     channels, height, width = shape
     if channels not in (1, 3):
         raise ValueError(f"a picture has 1 or 3 channels, and an input has {channels}.")
-    try:
-        with Image.open(file) as image:
-            sized = ImageOps.exif_transpose(image).convert("RGBA").resize((width, height))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {file}: {error}. Save it as PNG.") from None
+    sized = open_image(Path(file), max(width, height)).convert("RGBA").resize((width, height))
     planes = np.asarray(sized.convert("LA") if channels == 1 else sized).transpose(2, 0, 1) / 255
     if not planes[-1].any():
         raise ValueError(f"{file} is wholly transparent. Choose another picture.")

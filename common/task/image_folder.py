@@ -91,6 +91,13 @@ def _list(folder: Path) -> Listing:
 
 
 def _open(path: Path, side: int | None = None) -> Image.Image:
+    if (image := open_image(path, side)).mode == "RGB":
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+def open_image(path: Path, side: int | None = None) -> Image.Image:
+    """Upright, as RGB or RGBA. It may come as small as twice `side`."""
     try:
         with Image.open(path) as image:
             if side:
@@ -100,10 +107,7 @@ def _open(path: Path, side: int | None = None) -> Image.Image:
             if image.mode.startswith("I"):
                 # Pillow would clip 16-bit grey to white rather than scale it.
                 return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-            if image.has_transparency_data:
-                paper = Image.new("RGBA", image.size, "white")
-                return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
-            return image.convert("RGB")
+            return image.convert("RGBA" if image.has_transparency_data else "RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read ({error}). Remove or replace it.") from None
 

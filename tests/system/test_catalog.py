@@ -1,18 +1,50 @@
-"""Every defense, over the real link."""
+"""Every defense and every attack, over the real link."""
+
+import json
+import subprocess
+import sys
+from itertools import cycle
 
 import pytest
-from support import Run, hedgerow, sets
+from support import APPS, Run
 
+from client.attacks.catalog import ATTACKS
 from edge_server.defenses.catalog import DEFENSES
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
+
+FLAT = ("rounds=3", "edge.count=0", "edge.clients=8", "task.partition=dirichlet", "train.steps=5")
+CHAINS = [*DEFENSES.built_in, "['meta-fl', 'partfedavg']"]
+CASES = {
+    f"{chain} under {name}": (*FLAT, f"cloud.defense={chain}", f"attack.0.name={name}")
+    for chain, name in zip(CHAINS, cycle(ATTACKS.built_in), strict=False)
+}
+CASES["votes and cohorts at both tiers"] = (
+    *("rounds=7", "edge.defense=['meta-fl', {name='baffle', lookback=4}]"),
+    "cloud.defense=['meta-fl', {name='baffle', lookback=4}]",
+    "attack.0={name='sign-flip', scale=30, nodes='client-0-0', schedule={once=6}}",
+)
 
 
-@pytest.mark.parametrize("name", DEFENSES.built_in)
-def test_a_defense_gives_the_simulations_model_over_the_link(tmp_path, run, name):
-    settings = ("rounds=3", "edge.count=0", "edge.clients=7", "attack.0.fraction=0.15")
-    overrides = (*settings, "task.partition=dirichlet", f"cloud.defense={name}")
-    hedgerow("up", "--out=up", *sets(*overrides), cwd=tmp_path)
-    linked = Run(tmp_path / "up")
-    assert linked.sha256 == run(*overrides).sha256
-    assert any(verdict["accepted"] for verdict in linked.verdicts())
+@pytest.fixture(scope="module")
+def linked(tmp_path_factory):
+    folder, command = tmp_path_factory.mktemp("up"), [sys.executable, APPS / "many_ups.py"]
+    subprocess.run(command, cwd=folder, input=json.dumps([*CASES.values()]), text=True, check=True)
+    return {case: Run(folder / str(number)) for number, case in enumerate(CASES)}
+
+
+def test_the_cases_cover_every_attack():
+    assert len(CHAINS) >= len(ATTACKS.built_in)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_link_gives_the_simulations_result(linked, run, case):
+    over_tls, simulated = linked[case], run(*CASES[case])
+    assert over_tls.sha256 == simulated.sha256
+    assert over_tls.summary["attacks"] == simulated.summary["attacks"]
+    assert any(verdict["accepted"] for verdict in over_tls.verdicts())
+    assert "error" not in {verdict["reason"] for verdict in over_tls.verdicts()}
+
+
+def test_a_vote_rolls_back_over_the_link(linked):
+    assert "voted against" in " ".join(linked["votes and cohorts at both tiers"].rounds[5]["notes"])
