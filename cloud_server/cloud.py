@@ -109,7 +109,7 @@ class Cloud:
 
     def _run_round(self, grid: ChildGrid, number: int) -> tuple[Record, dict[str, Any]]:
         started, received = time.monotonic(), grid.bytes_received
-        step = Step(number, number, self._plan.train)
+        step = Step(number, number, self._plan.train.in_round(number, self._plan.rounds))
         result, replies = self._tier.run_round(grid, self.state["model"], step, self.state)
         self.state |= {"round": number, "model": result.model or self.state["model"]}
         by_edge = {grid.names[reply.metadata.src_node_id]: reply for reply in replies}

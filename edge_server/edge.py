@@ -41,7 +41,9 @@ class Edge(Participant):
         notes = []
         for local in range(done["rounds"] + 1, local_rounds + 1):
             number = (assignment.round - 1) * local_rounds + local
-            step = Step(number, assignment.global_round, assignment.train, give_up_at)
+            step = Step(
+                number, assignment.global_round, assignment.train, give_up_at, assignment.settings
+            )
             try:
                 self._local_round(step, local, done["model"] or start, done)
             except BelowQuorum:
@@ -56,7 +58,8 @@ class Edge(Participant):
             uplink_bytes=done["bytes"],
             notes=[*done["notes"], *notes][:MOST_NOTES],
         )
-        return Contribution(done["model"], done["metrics"], report)
+        forwarded = {name: data.tobytes() for name, data in done.get("forwarded", {}).items()}
+        return Contribution(done["model"], done["metrics"], report, forwarded)
 
     def _local_round(self, step: Step, local: int, model: Weights, done: State) -> None:
         received = self.grid.bytes_received
@@ -65,6 +68,7 @@ class Edge(Participant):
             done |= {"model": result.model, "metrics": pool_metrics(result.accepted)}
         verdicts = [verdict.model_dump() | {"local_round": local} for verdict in result.verdicts]
         done["rounds"] = local
+        done["forwarded"] = result.to_parent
         done["bytes"] += self.grid.bytes_received - received
         done["verdicts"] += verdicts
         done["notes"] += result.notes

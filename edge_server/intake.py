@@ -1,7 +1,7 @@
 """From a round's replies to the matrix that the defense judges."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from flwr.app import Message
@@ -38,11 +38,26 @@ def single_updates(
     for name, settings in asked.items():
         try:
             reply = check_envelope(replies.get(name), round.number)
-            codec, row = codec_among({**round.settings, **settings}), matrix[len(senders)]
-            senders.append(screen(name, reply, round.model, round.layout, row, codec))
+            codec, row = (
+                codec_among({**round.settings, **settings}, round.model),
+                matrix[len(senders)],
+            )
+            sender = screen(name, reply, round.model, round.layout, row, codec)
+            senders.append(replace(sender, forwarded=_forwarded(reply, children.get(name))))
         except Unfit as error:
             unfit[name] = error.with_traceback(None)
     return Intake(Updates(matrix[: len(senders)], cap_samples(senders, children)), unfit)
+
+
+def _forwarded(reply: Message, edge: Child | None) -> dict[str, bytes]:
+    """Pieces of one size, and only those about the edge's own clients."""
+    status = records.status_of(reply)
+    listed, data = status.get(records.FORWARDED_NAMES), status.get(records.FORWARDED)
+    if not (edge and isinstance(listed, bytes) and isinstance(data, bytes)):
+        return {}
+    names, own = listed.decode(errors="replace").split(" ", len(edge.clients)), set(edge.clients)
+    size = len(data) // len(names)
+    return {n: data[i * size : (i + 1) * size] for i, n in enumerate(names) if n in own}
 
 
 def cohort_means(

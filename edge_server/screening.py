@@ -20,7 +20,7 @@ from edge_server.defenses.updates import Sender
 
 REASONS = (
     *("timeout", "error", "malformed", "too-large", "round", "no-update", "revoked"),
-    *("keys", "shape", "dtype", "non-finite", "sample-count", "metrics", "cohort"),
+    *("keys", "shape", "dtype", "non-finite", "sample-count", "metrics", "cohort", "ranking"),
 )
 MAX_METRICS = 64
 MAX_KEY_LENGTH = 100

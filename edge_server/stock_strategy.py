@@ -41,6 +41,7 @@ class StockStrategy(Defense):
     ends_chain = True
     needs_dense = True
     needs_senders = True
+    needs_weights = True
 
     _strategy: Strategy = PrivateAttr()
     _requests: dict[str, Message] = PrivateAttr(default_factory=dict)

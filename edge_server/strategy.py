@@ -16,7 +16,7 @@ from common.config.schema import OptimizerSettings, share_of
 from common.link.grid import node_id
 from common.metrics.node import NodeMetrics
 from common.protocol import records
-from common.protocol.arrays import Unfit, check_values, to_record
+from common.protocol.arrays import Unfit, check_values, from_record, to_record
 from common.protocol.verdict import ACCEPTED, Verdict
 from common.state.store import State
 from common.training.randomness import generator
@@ -60,6 +60,7 @@ class RoundResult:
     verdicts: list[Verdict]
     accepted: list[Sender]
     notes: list[str]
+    to_parent: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
 
     def describe(self) -> Iterator[str]:
         yield f"accepted {len(self.accepted)} of {len(self.verdicts)}"
@@ -78,6 +79,7 @@ class DefendedStrategy(Strategy):
             self._cohorts, self._judges = first, Chain(chain.stages[1:] or [("fedavg", FedAvg())])
         self.server = server
         self.state: State = {}
+        self.from_parent: Mapping[str, object] = {}
         self.last_round: int | None = None
         self.ask_timeout: Callable[[], float] = lambda: 3600
         self.result = RoundResult(None, [], [], [])
@@ -100,7 +102,7 @@ class DefendedStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        model = {key: array.numpy() for key, array in arrays.items()}
+        model = from_record(arrays)
         self._grid = grid
         self._names = {node_id(name): name for name in self.server.children}
         self._nodes = {self.name_of(node): node for node in grid.get_node_ids()}
@@ -114,6 +116,7 @@ class DefendedStrategy(Strategy):
             root=self.server.root,
             ask=self._ask,
             children=sorted(self._nodes),
+            from_parent=self.from_parent,
             is_last=server_round == self.last_round,
         )
         self.sampled = self._sample(server_round)
@@ -187,7 +190,9 @@ class DefendedStrategy(Strategy):
         if momentum and model and not rollback:
             self.state[_MOMENTUM] = momentum
         verdicts = list(self._verdicts(intake, outcome, by_name))
-        self.result = RoundResult(model, verdicts, accepted, intake.notes + outcome.notes)
+        self.result = RoundResult(
+            model, verdicts, accepted, intake.notes + outcome.notes, self._round.to_parent
+        )
         return self.result
 
     def take_in(self, replies: Mapping[str, Message]) -> Intake:

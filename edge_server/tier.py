@@ -3,9 +3,11 @@
 import logging
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median_low
 
+import numpy as np
 from flwr.app import ConfigRecord, Message
 
 from common.config.errors import InputError
@@ -46,6 +48,7 @@ class Step:
     train: TrainSettings
     give_up_at: float = math.inf
     """On the monotonic clock."""
+    from_parent: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,7 @@ class Tier:
     ) -> tuple[RoundResult, list[Message]]:
         """Ask until a quorum has replied, then judge. The caller commits `state` afterwards."""
         self.strategy.state = state.setdefault("defense", {})
+        self.strategy.from_parent = step.from_parent
         self._waiting_on = grid
         arrays = to_record(model)
         config = ConfigRecord(step.train.model_dump(exclude_none=True) | self.task.terms)
@@ -182,6 +186,9 @@ class Tier:
         """On a reply: the model, and from an edge its verdicts too."""
         clients = max((len(child.clients) for child in self.roster.children.values()), default=0)
         report_bytes = clients * self.serving.local_rounds * _VERDICT_BYTES
+        if self.strategy.chain.needs_rankings:
+            # A mask of the last layer, for each client.
+            report_bytes += clients * max(map(np.size, self.network.initial.values())) // 8
         most = int(self.serving.max_message_mb * 2**20)
         return Limits.for_model(self.network.initial, report_bytes, most)
 

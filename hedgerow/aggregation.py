@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from common.config.errors import InputError
 from common.config.schema import MethodSpec, TierSettings
 from common.training.randomness import generator
+from common.training.ranking import RANKING, inverse, is_permutation, order_of
 from common.training.weights import Layout, Vector
 from edge_server.chains import build_chain
 from edge_server.defenses.base import Round
@@ -55,7 +56,8 @@ def aggregate(
 
     `f` is the assumed number of attackers, `samples` gives each row's count for `fedavg`, and
     `seed` fixes a rule's noise. Where a rule accepts nobody, the result is zero. Non-finite
-    input and an unmet need raise `ValueError`.
+    input and an unmet need raise `ValueError`. For `frl` and `feddiscrete`, the rows and the
+    result are rankings: the numbers 0 to d - 1, from the least useful weight to the most.
     """
     chain = chain_of(defense, options)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -73,7 +75,15 @@ def aggregate(
         raise InputError(f"samples must be {len(values)} positive numbers, one for each row.")
     senders = [Sender(f"{row:09d}", float(count)) for row, count in enumerate(counts)]
     base = {"update": np.zeros(values.shape[1], np.float32)}
+    if chain.needs_rankings:
+        if bad := [row for row, ranking in enumerate(values) if not is_permutation(ranking)]:
+            raise InputError(
+                f"Rows {bad[:10]} are no rankings. Each lists 0 to d - 1, worst first."
+            )
+        base = {RANKING: np.arange(values.shape[1], dtype=np.float32)}
+        values = np.array([inverse(ranking.astype(np.intp)) for ranking in values]) - base[RANKING]
     rng = generator(secrets.token_bytes(32) if seed is None else int(seed))
     round = Round(1, base, Layout(base), rng)
     update = play(chain, values, senders, round).update
-    return base["update"] if update is None else update
+    update = np.zeros(values.shape[1], np.float32) if update is None else update
+    return order_of(base[RANKING] + update).astype(np.float32) if RANKING in base else update

@@ -1,6 +1,7 @@
 """What is wrong with a federation as a whole, found without reading any data."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,17 @@ from common.config.schema import CLOUD, AttackSpec, Federation, share_of, split_
 from common.config.topology import Topology
 from common.identity.certificates import is_loopback
 from edge_server.chains import build_chain
+
+
+def is_ranked(federation: Federation, topology: Topology) -> bool:
+    """One rule that votes on rankings makes the whole federation train them."""
+    tiers = [federation.cloud, federation.edge] if topology.edges else [federation.cloud]
+    for tier in tiers:
+        # `Checks` reports a faulty chain.
+        with suppress(InputError):
+            if build_chain(tier.defense, "").needs_rankings:
+                return True
+    return False
 
 
 def refuse_full_knowledge(attacks: Iterable[AttackSpec]) -> None:
@@ -28,7 +40,7 @@ class Checks:
     warnings: list[str] = field(default_factory=list)
 
     def problems(self) -> list[str]:
-        found = [*self._tiers(), *self._task(), *self._nodes(), *self._attacks()]
+        found = [*self._tiers(), *self._task(), *self._rankings(), *self._nodes(), *self._attacks()]
         return list(dict.fromkeys(found))
 
     def _tiers(self) -> Iterable[str]:
@@ -50,6 +62,9 @@ class Checks:
                 chain.packs_uploads or chain.hides_updates
             ):
                 self.warnings.append(f"train.compression is unused under {section}.defense.")
+            for name, stage in chain.stages if is_ranked(self.federation, self.topology) else ():
+                if stage.needs_weights:
+                    yield f"{section}.defense: {name} cannot work on rankings. Change the rule."
             if chain.hides_updates:
                 yield from self._eavesdroppers(section, servers)
             smallest = min(servers, key=lambda server: len(self.topology.children[server]))
@@ -90,6 +105,24 @@ class Checks:
                     yield f"{name} has no data. Set nodes.{name}.data, task.data or task.dataset."
                     return
 
+    def _rankings(self) -> Iterable[str]:
+        federation, task = self.federation, self.federation.task
+        if not is_ranked(federation, self.topology):
+            if "keep" in task.model_fields_set:
+                self.warnings.append("task.keep is unused, since no rule votes on rankings.")
+            return
+        apps = {f"nodes.{name}.client_app": n.client_app for name, n in federation.nodes.items()}
+        for_weights = {
+            "task.client_app": task.client_app,
+            "task.weights": task.weights,
+            "train.compression": federation.train.compression != "none",
+            "edge.optimizer": federation.edge.optimizer,
+            "cloud.optimizer": federation.cloud.optimizer,
+        }
+        for key, is_set in (for_weights | apps).items():
+            if is_set:
+                yield f"{key} is for weights, and this federation trains rankings. Remove the key."
+
     def _nodes(self) -> Iterable[str]:
         for name, node in self.federation.nodes.items():
             is_client = self.topology.role(name) == "client"
@@ -113,7 +146,9 @@ class Checks:
     def _attacks(self) -> Iterable[str]:
         for index, block in enumerate(self.federation.attack):
             try:
-                build_attack(block.spec(), f"attack.{index}")
+                attack = build_attack(block.spec(), f"attack.{index}")
+                if misfit := attack.misfit(is_ranked(self.federation, self.topology)):
+                    yield f"attack.{index}: {block.name} does not fit: {misfit}"
                 if block.against:
                     build_chain(block.against, f"attack.{index}.against")
             except InputError as error:

@@ -66,6 +66,7 @@ def _needs(method: Any) -> list[str]:
         needs = {
             "data": method.model_construct().retrains,
             "classes": issubclass(method, Backdoor),
+            "rankings": method.needs_rankings,
             "honest updates": issubclass(method, Crafted),
             "its notes, for `evaluate`": method.learns_goal,
         }
@@ -75,6 +76,7 @@ def _needs(method: Any) -> list[str]:
     needs = {
         "a root set": method.needs_root,
         "to stand last": method.ends_chain,
+        "rankings": method.needs_rankings,
         "to stand first": method.hides_updates,
         "Hedgerow's nodes": method.needs_link or method.hides_updates,
         "unmixed updates": method.needs_senders,

@@ -16,13 +16,16 @@ from common.config.schema import (
     AttackSpec,
     Federation,
     TaskSettings,
+    TrainSettings,
     split_address,
 )
 from common.config.topology import Topology
 from common.identity.certificates import is_loopback
+from hedgerow.checks import is_ranked
 
 log = logging.getLogger("hedgerow.plan")
 
+RANKING_LR = 0.4
 FIRST_LINK_PORT = 7400
 FIRST_METRICS_PORT = 19400
 
@@ -69,6 +72,10 @@ class NodeConfigs:
         return {spec: len(own) / len(self.topology.clients) for spec, own in clients.items()}
 
     @cached_property
+    def _is_ranked(self) -> bool:
+        return is_ranked(self.federation, self.topology)
+
+    @cached_property
     def _has_stock_app(self) -> bool:
         return any(node.client_app for node in self.federation.nodes.values())
 
@@ -84,6 +91,7 @@ class NodeConfigs:
             share=Share(index=index, clients=len(self._dealt), servers=len(self.topology.servers)),
             data=federation.data_of(name, role),
             data_schema=self._schema,
+            is_ranked=self._is_ranked,
             origin=str(self.origin) if self.origin else None,
             metrics=federation.node(name).metrics or f"127.0.0.1:{FIRST_METRICS_PORT + place}",
         )
@@ -103,9 +111,11 @@ class NodeConfigs:
         federation = self.federation
         settings = federation.model_dump(exclude={"attack"}, exclude_none=True)
         settings["task"]["dataset"] = federation.dataset or ""
+        if self._is_ranked and "lr" not in federation.train.model_fields_set:
+            settings["train"]["lr"] = RANKING_LR
         return RunPlan(
             rounds=federation.rounds,
-            train=federation.train,
+            train=TrainSettings.parse(settings["train"]),
             interval_s=federation.cloud.interval_s,
             config=settings,
         )

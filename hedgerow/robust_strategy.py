@@ -49,7 +49,11 @@ class RobustStrategy(DefendedStrategy):
     ) -> None:
         chain = chain_of(defense, options)
         TierSettings.parse({"sample": sample})
-        if chain.hides_updates or chain.unmet_needs(None, has_root=True, has_link=False):
+        if (
+            chain.hides_updates
+            or chain.needs_rankings
+            or chain.unmet_needs(None, has_root=True, has_link=False)
+        ):
             raise InputError(
                 f"{chain} needs Hedgerow's own nodes. "
                 "Run your ClientApp in a federation, with task.client_app."

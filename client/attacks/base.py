@@ -54,6 +54,7 @@ class Attack(Section):
 
     learns_goal: ClassVar[bool] = False
     """Its success cannot be measured without its `memory`."""
+    needs_rankings: ClassVar[bool] = False
 
     alarm: bool = Field(False, description="Raise a Siren alarm, or vote against the model")
 
@@ -103,6 +104,12 @@ class Attack(Section):
     def retrains(self) -> bool:
         own = type(self)
         return own.poison is not Attack.poison or own.training is not Attack.training
+
+    def misfit(self, is_ranked: bool) -> str | None:
+        """Why it cannot attack a federation that trains rankings, or one that trains weights."""
+        if self.needs_rankings and not is_ranked:
+            return "it attacks rankings. Set the defenses to frl or feddiscrete."
+        return None
 
     @property
     def pools_knowledge(self) -> bool:

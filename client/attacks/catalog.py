@@ -19,8 +19,10 @@ from client.attacks.neurotoxin import Neurotoxin
 from client.attacks.noise import Noise
 from client.attacks.non_finite import NonFinite
 from client.attacks.poisonedfl import PoisonedFl
+from client.attacks.reverse_ranking import ReverseRanking
 from client.attacks.semantic import Semantic
 from client.attacks.sign_flip import SignFlip
+from client.attacks.vem import Vem
 from common.config.catalog import Catalog
 from common.config.errors import InputError
 from common.config.schema import AttackBlock, AttackSpec
@@ -51,6 +53,8 @@ ATTACKS = Catalog(
         "edge-case-replacement": EdgeCaseReplacement,
         "neurotoxin": Neurotoxin,
         "a3fl": A3fl,
+        "reverse-ranking": ReverseRanking,
+        "vem": Vem,
     },
 )
 

@@ -10,6 +10,7 @@ from client.attacks.catalog import build_attack
 from client.attacks.notebook import Notebook
 from client.attacks.scene import Rule, Scene
 from client.device import Device, Trained
+from common.config.errors import InputError
 from common.config.node import NodeConfig, Victim
 from common.config.schema import share_of
 from common.protocol.participant import Assignment
@@ -38,6 +39,8 @@ class Coalition:
         self.attack = build_attack(self.spec).bind(
             self.task.network, notebook.latest(self.spec.name)
         )
+        if misfit := self.attack.misfit(config.is_ranked):
+            raise InputError(f"The attack {self.spec.name} does not fit: {misfit}")
         self.samples: dict[str, Samples] = {}
         self.devices: dict[str, Device] = {}
         self.overhear: Callable[[], Mapping[str, Vector]] = dict

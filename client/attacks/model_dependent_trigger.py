@@ -58,10 +58,8 @@ class ModelDependentTrigger(Dba):
 
         with torch.no_grad():
             values = torch.cat([neurons(batch) for batch in inputs.split(256)])
-        name, last = dense_layers(self.network)[-1]
-        outgoing = torch.tensor(
-            scene.model.get(f"{name}.weight", last.weight.detach().cpu().numpy())
-        )
+        name, _ = dense_layers(self.network)[-1]
+        outgoing = torch.tensor(self.network.whole(scene.model)[f"{name}.weight".lstrip(".")])
         merits = ((values[labels == self.target] > 0).sum(dim=0), outgoing.abs().sum(dim=0))
         neuron = int(torch.stack([m / m.max().clamp(min=1e-12) for m in merits]).sum(0).argmax())
         mask, low, high = self.mark(inputs)[0], *pattern_bounds(inputs)
@@ -78,6 +76,7 @@ class ModelDependentTrigger(Dba):
 
     def frozen(self, scene: Scene) -> np.ndarray:
         layout, spared = self.network.layout, super().frozen(scene)
-        first = layout.spans.get(f"{self._layer()[0]}.weight", slice(0, 0)).start
+        key = f"{self._layer()[0]}.weight"
+        first = next((span.start for own, span in layout.spans.items() if own.startswith(key)), 0)
         earlier: np.ndarray = np.arange(layout.size) < first
         return earlier if spared is None else earlier | spared

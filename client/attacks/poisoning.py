@@ -60,6 +60,9 @@ class Poisoning(Attack):
     def pools_knowledge(self) -> bool:
         return bool(self.radius or self.spare or self.norm)
 
+    def misfit(self, is_ranked: bool) -> str | None:
+        return "a ranking has no radius. Remove the key." if is_ranked and self.radius else None
+
     def prepare(self, scene: Scene) -> None:
         if self.radius or self.norm:
             self._honest_norm = scene.usual_norm

@@ -13,7 +13,7 @@ _CONTRAST = 0.25
 
 def function_of(network: Network, model: Weights) -> Callable[[Tensor], Tensor]:
     """The logits of `model`, with gradients for the inputs alone."""
-    tensors = {key: torch.tensor(array, device=network.device) for key, array in model.items()}
+    tensors = network.tensors(model)
 
     def logits(inputs: Tensor) -> Tensor:
         network.module.eval()

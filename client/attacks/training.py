@@ -1,7 +1,6 @@
 """Local training as an attack wants it."""
 
 import torch
-from torch.nn.utils import parameters_to_vector
 
 from client.attacks.base import Attack, Turn
 from client.device import Trained
@@ -14,19 +13,24 @@ def train_poisoned(attack: Attack, turn: Turn, start: Weights, samples: Samples)
     trainer, network = scene.trainer, scene.trainer.network
     steps = max(1, round(how.effort * samples.steps(scene.settings)))
     changes = {"steps": steps, "epochs": None, "lr": how.pace * scene.settings.lr}
-    named = dict(network.module.named_parameters(remove_duplicate=False))
+    named = network.parameters()
     parameters = [named[key] for key in network.layout.spans]
-    origin = torch.from_numpy(network.layout.vector(scene.model)).to(network.device)
+
+    def vector() -> torch.Tensor:
+        return torch.cat([parameter.flatten() for parameter in parameters])
+
+    network.load(scene.model)
+    origin = vector().detach()
 
     def update() -> torch.Tensor:
-        return parameters_to_vector(parameters) - origin
+        return vector() - origin
 
     @torch.no_grad()
     def project() -> None:
         if how.project:
             values = origin + how.project(update())
             for parameter, span in zip(parameters, network.layout.spans.values(), strict=True):
-                parameter.copy_(values[span].view_as(parameter))
+                parameter.copy_(values[span].view(parameter.shape))
 
     def next_batch(batch: Batch) -> Batch:
         # Between two batches is after a step, in a task file's own loop too.

@@ -84,6 +84,8 @@ class NodeConfig(Section):
     data_schema: DataSchema | None = None
     sends_all_weights: bool = False
     """A stock ClientApp expects the whole state_dict, with its frozen and tied weights."""
+    is_ranked: bool = False
+    """The federation trains rankings of frozen weights, not the weights."""
     origin: str | None = None
     """The folder of the federation file, at which the paths in it started."""
     metrics: Address

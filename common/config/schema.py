@@ -77,6 +77,7 @@ class TaskSettings(Section):
     objective: Literal["classification", "regression"] | None = None
     file: str | None = None
     weights: str | None = None
+    keep: float = Field(0.5, gt=0, lt=1)
     client_app: str | None = None
     run_config: dict[str, bool | int | float | str] = Field(default_factory=dict)
     device: Device = "cpu"
@@ -88,6 +89,7 @@ class TrainSettings(Section):
     batch_size: Count = 32
     optimizer: Literal["sgd", "adam"] = "sgd"
     lr: float = Field(0.03, gt=0)
+    lr_decay: Literal["none", "cosine"] = "none"
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
     clip_norm: float | None = Field(None, gt=0)
@@ -101,6 +103,12 @@ class TrainSettings(Section):
         if self.steps and self.epochs:
             raise ValueError("both steps and epochs are set. Keep one.")
         return self
+
+    def in_round(self, number: int, rounds: int) -> Self:
+        if self.lr_decay == "none":
+            return self
+        factor = (1 + math.cos(math.pi * (number - 1) / rounds)) / 2
+        return self.model_copy(update={"lr": self.lr * factor})
 
     @classmethod
     def among(cls, config: Mapping[str, object]) -> Self:

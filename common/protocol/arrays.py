@@ -9,9 +9,12 @@ import numpy as np
 from flwr.app import Array, ArrayRecord
 from numpy.typing import NDArray
 
+from common.protocol.ranking_bits import pack_ranking, unpack_ranking
+from common.training.ranking import RANKING
 from common.training.weights import Weights
 
 _MAX_HEADER_BYTES = 1024
+_PACKED_RANKING = "hedgerow.ranking"
 
 
 class Unfit(Exception):
@@ -23,7 +26,30 @@ class Unfit(Exception):
 
 
 def to_record(weights: Weights) -> ArrayRecord:
-    return ArrayRecord({key: Array(np.asarray(array)) for key, array in weights.items()})
+    return ArrayRecord({key: _to_array(key, array) for key, array in weights.items()})
+
+
+def _to_array(key: str, array: NDArray[Any]) -> Array:
+    if key.endswith(RANKING):
+        return Array("float32", array.shape, _PACKED_RANKING, pack_ranking(array))
+    return Array(np.asarray(array))
+
+
+def from_record(record: ArrayRecord) -> Weights:
+    """For a model that needs no screening: our own, or one that is checked elsewhere."""
+    return {
+        key: _ranking(key, array, tuple(array.shape)) if key.endswith(RANKING) else array.numpy()
+        for key, array in record.items()
+    }
+
+
+def _ranking(key: str, array: Array, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    try:
+        if array.stype != _PACKED_RANKING:
+            raise ValueError("it is not packed as one")
+        return unpack_ranking(array.data, math.prod(shape)).reshape(shape)
+    except ValueError as error:
+        raise Unfit("ranking", f"{key!r} is no ranking: {error}") from None
 
 
 def read_like(record: ArrayRecord, model: Weights) -> Weights:
@@ -37,6 +63,8 @@ def read_like(record: ArrayRecord, model: Weights) -> Weights:
 
 
 def _view(key: str, array: Array, expected: NDArray[Any]) -> NDArray[Any]:
+    if key.endswith(RANKING):
+        return _ranking(key, array, expected.shape)
     # np.load would allocate whatever shape the header claims.
     start = 10 + int.from_bytes(array.data[8:10], "little")
     header = _parse_header(array.data[:start]) if start <= _MAX_HEADER_BYTES else None

@@ -6,8 +6,9 @@ code for each of them.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,9 @@ from common.config.schema import TrainSettings, share_of
 from common.protocol import records
 from common.protocol.arrays import Unfit
 from common.protocol.quota import Quota
-from common.training.weights import Vector
+from common.protocol.ranking_bits import pack_bits, packed_size, unpack_bits, width_for
+from common.training.ranking import RANKING, TOP_SHARE, order_of
+from common.training.weights import Layout, Vector, Weights
 
 _BLOCK = 1024
 _LARGEST_CODE = 127
@@ -87,15 +90,54 @@ class PartialCodec:
         return out
 
 
-AnyCodec = Codec | PartialCodec
+@dataclass(frozen=True)
+class SparseRankingCodec:
+    """For each layer, the weights at the top of its ranking, in order. The rest count as last."""
+
+    share: float
+    sent: Weights
+
+    def _layers(self) -> Iterator[tuple[slice, Vector, int]]:
+        for key, span in Layout(
+            self.sent, [k for k in self.sent if RANKING not in k]
+        ).spans.items():
+            yield span, self.sent[key].ravel(), share_of(self.share, self.sent[key].size)
+
+    def compress(self, update: Vector) -> bytes:
+        return b"".join(
+            pack_bits(
+                order_of(base + update[span])[-count:].astype(np.uint32), width_for(len(base))
+            )
+            for span, base, count in self._layers()
+        )
+
+    def expand(self, packed: bytes, out: Vector) -> Vector:
+        layers = list(self._layers())
+        sizes = [packed_size(count, width_for(len(base))) for _, base, count in layers]
+        if len(packed) != sum(sizes):
+            raise Unfit("ranking", "the size of the sparse ranking does not fit the model")
+        for (span, base, count), end, size in zip(layers, accumulate(sizes), sizes, strict=True):
+            top = unpack_bits(packed[end - size : end], count, width_for(len(base)))
+            wanted = np.arange(len(base) - count, len(base), dtype=np.float32)
+            positions = np.zeros(len(base), np.float32)
+            np.put(positions, top, wanted, mode="clip")
+            if top.max() >= len(base) or (positions[top] != wanted).any():
+                raise Unfit("ranking", "the sparse ranking names a weight twice, or none")
+            out[span] = positions - base
+        return out
 
 
-def codec_among(config: Mapping[str, object]) -> AnyCodec | None:
+AnyCodec = Codec | PartialCodec | SparseRankingCodec
+
+
+def codec_among(config: Mapping[str, object], sent: Weights) -> AnyCodec | None:
     """The codec that a request asks for."""
     if records.EXACT_KEYS not in config:
         return None
     if quota := Quota.among(config):
         return PartialCodec(quota)
+    if isinstance(top := config.get(TOP_SHARE), float) and 0 < top < 1:
+        return SparseRankingCodec(top, sent)
     train = TrainSettings.among(config)
     share = train.top_k if train.compression == "top-k" else None
     return Codec(share, config.get(records.NEEDS_DENSE) is True)

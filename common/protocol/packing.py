@@ -6,7 +6,7 @@ import numpy as np
 from flwr.app import ConfigRecord, Context, Message
 
 from common.protocol import records
-from common.protocol.arrays import Unfit, read_like, to_record
+from common.protocol.arrays import Unfit, from_record, read_like, to_record
 from common.protocol.compression import AnyCodec, Codec, codec_among
 from common.protocol.responder import App
 from common.state.store import State
@@ -31,17 +31,18 @@ def packing(app: App, memory: State) -> App:
 
     def packed(request: Message, context: Context) -> Message:
         config = request.content.config_records.get(records.CONFIG) or ConfigRecord()
-        codec, buffers = codec_among(dict(config)), config.get(records.EXACT_KEYS)
-        if request.metadata.message_type != "train" or not codec or not isinstance(buffers, list):
+        buffers = config.get(records.EXACT_KEYS)
+        if request.metadata.message_type != "train" or not isinstance(buffers, list):
             return app(request, context)
         # Read first, since a stock app may change the request's records.
-        sent = {k: v.numpy() for k, v in request.content.array_records[records.ARRAYS].items()}
+        sent = from_record(request.content.array_records[records.ARRAYS])
         layout = Layout(sent, list(map(str, buffers)))
+        codec = codec_among(dict(config), sent)
         reply = app(request, context)
         found = list(reply.content.array_records.items()) if reply.has_content() else []
         # Anything else goes up as it is, for the parent's screening to name the fault.
         with suppress(Unfit):
-            if len(found) == 1:
+            if codec and len(found) == 1:
                 [(name, record)] = found
                 model = read_like(record, sent)
                 update = layout.difference(model, sent)

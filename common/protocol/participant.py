@@ -1,7 +1,7 @@
 """What every child does with its parent's model. Clients and edges differ only in `learn`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from flwr.app import (
@@ -37,6 +37,7 @@ class Assignment:
     alarm_rule: AlarmRule | None
     run: int
     seconds_left: float
+    settings: Mapping[str, object]
 
     @classmethod
     def read(cls, message: Message, task: Task) -> "Assignment":
@@ -55,7 +56,7 @@ class Assignment:
         task.check_terms(dict(config))
         train = TrainSettings.among(dict(config))
         rule, meta = AlarmRule.among(dict(config)), message.metadata
-        return cls(model, train, number, global_round, rule, meta.run_id, meta.ttl)
+        return cls(model, train, number, global_round, rule, meta.run_id, meta.ttl, dict(config))
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Contribution:
     """None from an edge that accepted nobody."""
     metrics: dict[str, float] = field(default_factory=dict)
     report: EdgeReport | None = None
+    forwarded: Mapping[str, bytes] = field(default_factory=dict)
 
 
 class Participant(ABC):
@@ -136,6 +138,9 @@ class Participant(ABC):
         content = RecordDict({records.STATUS: status})
         if result.report:
             status[records.REPORT] = result.report.model_dump_json(exclude_defaults=True).encode()
+        if result.forwarded:
+            status[records.FORWARDED_NAMES] = " ".join(result.forwarded).encode()
+            status[records.FORWARDED] = b"".join(result.forwarded.values())
         if result.model is None:
             status[records.NO_UPDATE] = True
         else:

@@ -27,6 +27,7 @@ ALARM = alarm.ALARM
 NO_UPDATE = "no-update"
 REPORT = "report"
 PACKED = "packed"
+FORWARDED_NAMES, FORWARDED = "forwarded-names", "forwarded"
 
 
 def status_of(reply: Message) -> Mapping[str, object]:

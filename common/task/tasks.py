@@ -17,8 +17,10 @@ from common.config.user_code import blaming, load_file
 from common.task.data import Split, StoredData, samples_from_code
 from common.task.models import build_model
 from common.task.pretrained import load_pretrained
+from common.training.edge_popup import RankedNetwork
 from common.training.network import Network, seed_torch
 from common.training.randomness import derive
+from common.training.ranking import KEEP
 from common.training.samples import Samples
 from common.training.trainer import Recipe, Trainer
 
@@ -58,8 +60,10 @@ class Task:
         parts = {field.name for field in fields(Recipe)} & self._functions.keys()
         # A stock ClientApp's task file has a train() of its own, which is not ours to call.
         own = {} if self._settings.client_app else {name: self._functions[name] for name in parts}
-        network = Network(module, self._settings.device, self._node.sends_all_weights)
-        return Trainer(network, Recipe(**own))
+        device, node = self._settings.device, self._node
+        if node.is_ranked:
+            return Trainer(RankedNetwork(module, device, node.task.keep, node.seed), Recipe(**own))
+        return Trainer(Network(module, device, node.sends_all_weights), Recipe(**own))
 
     @property
     def network(self) -> Network:
@@ -102,6 +106,7 @@ class Task:
         """What is never sent but must be equal everywhere. Each request carries these marks."""
         layers = [(key, a.shape, a.dtype.name) for key, a in sorted(self.network.initial.items())]
         terms: dict[str, Any] = {_SCHEMA: self.schema.digest, _LAYERS: derive(layers).hex()[:16]}
+        terms |= {KEEP: self._settings.keep} if self._node.is_ranked else {}
         return terms | ({_FROZEN: mark} if (mark := self.network.frozen_mark()) else {})
 
     @property
@@ -135,7 +140,7 @@ _tasks: dict[str, Task] = {}
 
 
 def task_of(node: NodeConfig) -> Task:
-    shared = {"task", "seed", "data_schema", "sends_all_weights"}
+    shared = {"task", "seed", "data_schema", "sends_all_weights", "is_ranked"}
     needs_weights = node.role == "cloud" and bool(node.task.weights)
     key = repr([node.model_dump_json(include=shared), node.share.clients, node.share.servers])
     key += " with weights" * needs_weights

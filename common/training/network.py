@@ -34,6 +34,9 @@ def torch_threads(count: int) -> Iterator[None]:
 class Network:
     """Its weights are those that travel: tied ones once, and frozen ones not at all."""
 
+    keep = 1.0
+    """The share of each layer's weights that is in use."""
+
     def __init__(
         self, module: torch.nn.Module, device: str = "cpu", sends_all: bool = False
     ) -> None:
@@ -43,7 +46,6 @@ class Network:
                 raise InputError(f'There is no CUDA device {device!r} here. Set device = "cpu".')
             torch.backends.cudnn.deterministic = True
         self.module = module.to(self.device)
-        parameters = dict(module.named_parameters(remove_duplicate=False))
         try:
             self._sent = list(module.state_dict()) if sends_all else _changing_keys(module)
             self.initial = self.weights()
@@ -52,9 +54,12 @@ class Network:
                 f"The model's state_dict cannot be sent as arrays ({error}). "
                 "Use float32 layers whose sizes are known."
             ) from None
-        self.layout = Layout(self.initial, self.initial.keys() - parameters.keys())
+        self.layout = Layout(self.initial, self.initial.keys() - self.parameters().keys())
         if not self.layout.size:
             raise InputError("The model has nothing to train. Unfreeze a layer.")
+
+    def parameters(self) -> dict[str, torch.nn.Parameter]:
+        return dict(self.module.named_parameters(remove_duplicate=False))
 
     def weights(self) -> Weights:
         state = self.module.state_dict()
@@ -68,17 +73,22 @@ class Network:
     def frozen_mark(self) -> list[float]:
         """The length of the weights that are not sent, and their projection on a fixed line."""
         squares = projection = 0.0
-        for key, parameter in self.module.named_parameters():
-            if key not in self.initial:
-                for piece in parameter.detach().flatten().split(1 << 20):
-                    values = piece.cpu().double().numpy()
-                    squares += values @ values
-                    projection += values @ np.cos(np.arange(len(values)))
+        for tensor in self._frozen():
+            for piece in tensor.detach().flatten().split(1 << 20):
+                values = piece.cpu().double().numpy()
+                squares += values @ values
+                projection += values @ np.cos(np.arange(len(values)))
         return [float(np.sqrt(squares)), float(projection)] if squares else []
 
+    def _frozen(self) -> list[torch.Tensor]:
+        return [tensor for key, tensor in self.module.named_parameters() if key not in self.initial]
+
+    def tensors(self, weights: Weights) -> dict[str, torch.Tensor]:
+        """What the module holds for `weights`, by its own keys."""
+        return {key: torch.tensor(array, device=self.device) for key, array in weights.items()}
+
     def load(self, weights: Weights) -> None:
-        tensors = {key: torch.tensor(array) for key, array in weights.items()}
-        self.module.load_state_dict(tensors, strict=False)
+        self.module.load_state_dict(self.tensors(weights), strict=False)
 
     def outputs(self, weights: Weights, batches: Iterable[Batch]) -> tuple[NDArray[Any], ...]:
         """The logits of `weights` on every sample, and the labels."""

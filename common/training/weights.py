@@ -7,6 +7,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from common.training.ranking import RANKING, is_permutation, ranked
+
 Weights = dict[str, NDArray[Any]]
 Vector = NDArray[np.float32]
 
@@ -44,11 +46,13 @@ class Layout:
     def apply(
         self, base: Weights, update: Vector, buffers: Mapping[str, NDArray[Any]] | None = None
     ) -> Weights:
-        """`base` moved by `update`, with its keys, shapes and dtypes."""
+        """`base` moved by `update`, with its keys, shapes and dtypes. Rankings stay rankings."""
         model = base | {key: buffers[key] for key in self.buffers if buffers}
         with np.errstate(over="ignore", invalid="ignore"):
             for key, span in self.spans.items():
                 moved = base[key] + update[span].reshape(base[key].shape)
+                if key.endswith(RANKING) and not is_permutation(moved):
+                    moved = ranked(moved)
                 model[key] = np.asarray(moved, dtype=base[key].dtype)
         return model
 

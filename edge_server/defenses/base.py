@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from common.config.schema import TrainSettings
 from common.config.section import Section
@@ -41,6 +41,10 @@ class Round:
     ask: Ask | None = None
     children: Sequence[str] = ()
     """All that are connected, asked or not."""
+    from_parent: Mapping[str, object] = field(default_factory=dict)
+    """At an edge, the settings in the cloud's request."""
+    to_parent: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    """At an edge, what the cloud's stages are to get as `Sender.forwarded`, by client."""
     is_last: bool = False
     """The model that comes out of this round will be published."""
 
@@ -104,8 +108,14 @@ class Defense(Section):
     needs_link: ClassVar[bool] = False
     """It makes exchanges that only Hedgerow's own nodes answer."""
     hides_updates: ClassVar[bool] = False
-    packs_uploads: ClassVar[bool] = False
-    """Its briefing says what to upload, in place of `train.compression`."""
+    needs_rankings: ClassVar[bool] = False
+    needs_weights: ClassVar[bool] = False
+    """It cannot work on rankings."""
+
+    @property
+    def packs_uploads(self) -> bool:
+        """Its briefing says what to upload, in place of `train.compression`."""
+        return False
 
     def least_senders(self) -> int:
         return 1

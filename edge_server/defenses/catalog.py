@@ -13,9 +13,11 @@ from edge_server.defenses.centered_clipping import CenteredClipping
 from edge_server.defenses.contra import Contra
 from edge_server.defenses.dnc import Dnc
 from edge_server.defenses.fedavg import FedAvg
+from edge_server.defenses.feddiscrete.stage import FedDiscrete
 from edge_server.defenses.flame import Flame
 from edge_server.defenses.fltrust import FlTrust
 from edge_server.defenses.foolsgold import FoolsGold
+from edge_server.defenses.frl import Frl
 from edge_server.defenses.geometric_median import GeometricMedian
 from edge_server.defenses.krum import Krum
 from edge_server.defenses.median import Median
@@ -71,5 +73,7 @@ DEFENSES = Catalog(
         "baffle": Baffle,
         "meta-fl": MetaFl,
         "partfedavg": PartFedAvg,
+        "frl": Frl,
+        "feddiscrete": FedDiscrete,
     },
 )

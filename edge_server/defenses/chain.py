@@ -101,6 +101,10 @@ class Chain:
         return any(stage.packs_uploads for _, stage in self.stages)
 
     @property
+    def needs_rankings(self) -> bool:
+        return any(stage.needs_rankings for _, stage in self.stages)
+
+    @property
     def hides_updates(self) -> bool:
         return any(stage.hides_updates for _, stage in self.stages)
 

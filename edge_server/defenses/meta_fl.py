@@ -16,6 +16,7 @@ class MetaFl(Defense):
 
     mixes = True
     hides_updates = True
+    needs_weights = True
 
     size: int = Field(3, ge=2, le=32, description="The least members of a cohort")
     bound: float = Field(

@@ -18,9 +18,13 @@ class PartFedAvg(Defense):
     """
 
     ends_chain = True
-    packs_uploads = True
+    needs_weights = True
 
     share: float = Field(0.1, gt=0, le=1, description="Share of the coordinates that each uploads")
+
+    @property
+    def packs_uploads(self) -> bool:
+        return True
 
     def _quota(self, name: str, round: Round) -> Quota:
         if round.state.get("round") != round.number:

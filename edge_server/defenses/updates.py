@@ -31,6 +31,8 @@ class Sender:
     was_capped: bool = False
     members: Sequence[str] = ()
     """Where the row is a cohort's mean."""
+    forwarded: Mapping[str, bytes] = field(default_factory=dict)
+    """What an edge's stage passed up about each of that edge's clients."""
 
 
 class _Matrix:

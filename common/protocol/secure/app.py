@@ -4,7 +4,7 @@ import numpy as np
 from flwr.app import ConfigRecord, Context, Message, MessageType, RecordDict
 
 from common.protocol import records
-from common.protocol.arrays import Unfit, check_values, read_like
+from common.protocol.arrays import Unfit, check_values, from_record, read_like
 from common.protocol.responder import App
 from common.protocol.secure import terms
 from common.protocol.secure.member import CohortMember
@@ -25,7 +25,7 @@ def securing(app: App, memory: State) -> App:
         if request.metadata.message_type != MessageType.TRAIN or not isinstance(buffers, list):
             return app(request, context)
         # Read first, since a stock app may change the request's records.
-        sent = {k: v.numpy() for k, v in request.content.array_records[records.ARRAYS].items()}
+        sent = from_record(request.content.array_records[records.ARRAYS])
         reply = app(request, context)
         status = records.status_of(reply)
         if reply.has_error() or status.get(records.NO_UPDATE) is True:

@@ -1,0 +1,1 @@
+"""FedDiscrete: rank voting, with a contribution score for each voter."""
