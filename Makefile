@@ -43,7 +43,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Rewrites the tables in docs/results.md.
+# Rewrites the tables in docs/results.md and docs/feddiscrete.md.
 results: install
 	$(BIN)/uv pip install --quiet --python .venv --editable '.[bench]'
 	$(BIN)/python benchmarks/demo.py
@@ -51,6 +51,7 @@ results: install
 	$(BIN)/python benchmarks/siren.py
 	$(BIN)/python benchmarks/defenses.py
 	$(BIN)/python benchmarks/attacks.py
+	$(BIN)/python benchmarks/feddiscrete.py
 	$(BIN)/python benchmarks/compression.py
 	$(BIN)/python benchmarks/client_memory.py
 	$(BIN)/python benchmarks/chaos.py --publish

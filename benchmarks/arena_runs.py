@@ -1,4 +1,4 @@
-"""Runs of the arena. Finished ones are kept, so a benchmark resumes."""
+"""Runs of the arena, or of another example. Finished ones are kept, so a benchmark resumes."""
 
 import argparse
 import hashlib
@@ -18,16 +18,20 @@ from results_page import ROOT
 from hedgerow.lab.simulate import simulate
 from hedgerow.plan import Plan
 
-ARENA = ROOT / "examples" / "arena.toml"
+ARENA = "arena.toml"
 
 
 @dataclass(frozen=True)
 class Run:
     overrides: tuple[str, ...]
     over_tls: bool = False
+    example: str = ARENA
 
     def folder(self, cache: Path) -> Path:
         return cache / hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+    def summary(self, cache: Path) -> dict[str, Any]:
+        return json.loads((self.folder(cache) / "summary.json").read_text())
 
     def rounds(self, cache: Path) -> list[dict[str, Any]]:
         lines = (self.folder(cache) / "rounds.jsonl").read_text().splitlines()
@@ -38,12 +42,13 @@ class Run:
         if (folder / "summary.json").exists():
             return
         shutil.rmtree(folder, ignore_errors=True)
+        file = ROOT / "examples" / self.example
         if self.over_tls:
             sets = [f"--set={override}" for override in self.overrides]
-            command = [sys.executable, "-m", "hedgerow", "up", ARENA, "--out", folder, *sets]
+            command = [sys.executable, "-m", "hedgerow", "up", file, "--out", folder, *sets]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         else:
-            simulate(Plan.load(ARENA, self.overrides), folder, lambda _: None, workers=1)
+            simulate(Plan.load(file, self.overrides), folder, lambda _: None, workers=1)
         print("done:", *self.overrides, flush=True)
 
 
@@ -51,7 +56,9 @@ def execute_all(runs: Iterable[Run], benchmark: str) -> Path:
     """Return the folder that holds them."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--cache", type=Path, default=ROOT / "runs" / f"{benchmark}-benchmark")
-    cache, distinct = parser.parse_args().cache, dict.fromkeys(runs)
-    with ProcessPoolExecutor(os.cpu_count()) as pool:
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    cache, distinct = arguments.cache, dict.fromkeys(runs)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
         list(pool.map(Run.execute, distinct, [cache] * len(distinct)))
     return cache

@@ -1,4 +1,4 @@
-"""Writing a benchmark's table into docs/results.md."""
+"""Writing a benchmark's table into a page of the docs."""
 
 import os
 import platform
@@ -15,16 +15,17 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def publish(section: str, text: str) -> None:
+def publish(section: str, text: str, path: Path = PAGE, names_machine: bool = True) -> None:
     """Replace what stands between the section's two comment markers."""
     machine = (
         f"Measured on {os.cpu_count()} {platform.machine()} cores with Python "
         f"{platform.python_version()}, torch {version('torch')} and flwr {version('flwr')}."
     )
-    block = f"<!-- {section} -->\n{text}\n\n{machine}\n<!-- /{section} -->"
+    body = f"{text}\n\n{machine}" if names_machine else text
+    block = f"<!-- {section} -->\n{body}\n<!-- /{section} -->"
     pattern = rf"<!-- {section} -->.*<!-- /{section} -->"
-    page, found = re.subn(pattern, lambda _: block, PAGE.read_text(), flags=re.DOTALL)
+    page, found = re.subn(pattern, lambda _: block, path.read_text(), flags=re.DOTALL)
     if not found:
-        raise SystemExit(f"{PAGE} has no <!-- {section} --> markers. Restore them.")
-    PAGE.write_text(page)
+        raise SystemExit(f"{path} has no <!-- {section} --> markers. Restore them.")
+    path.write_text(page)
     print(text)

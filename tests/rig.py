@@ -6,6 +6,7 @@ from torch.utils.data import TensorDataset
 
 from common.training.network import Network
 from common.training.randomness import generator
+from common.training.ranking import RANKING, ranked
 from common.training.root import RootSet
 from common.training.samples import Samples
 from common.training.trainer import Recipe, Trainer
@@ -54,6 +55,8 @@ class Rig:
     def __init__(self, defense, model=MODEL, own_update=None, **options):
         self.chain, self.model, self.state, self.number = chain_of(defense, options), model, {}, 0
         self._root = Root(own_update)
+        if self.chain.needs_rankings:
+            self.model = {key + RANKING: ranked(array) for key, array in model.items()}
 
     def round(self):
         rng = np.random.default_rng(self.number)
@@ -63,7 +66,11 @@ class Rig:
         self.number += 1
         senders = [Sender(name) for name in names or map(str, range(len(matrix)))]
         senders[0] = Sender(senders[0].name, first_count)
-        return self.chain.defend(Updates(np.asarray(matrix, np.float32), senders), self.round())
+        matrix, round = np.asarray(matrix, np.float32), self.round()
+        if self.chain.needs_rankings:
+            layers = [[ranked(row[span]) for span in round.layout.spans.values()] for row in matrix]
+            matrix = np.array(list(map(np.concatenate, layers))) - round.layout.vector(self.model)
+        return self.chain.defend(Updates(matrix, senders), round)
 
     def weights(self, matrix):
         rulings = self.play(matrix).rulings

@@ -13,7 +13,7 @@ WIDTH = 30
 NAMES = list("abcdefghijkl")
 
 CHAINS = [["arc", "nnm", "trimmed-mean"], ["dnc", "bucketing", "nnm", "krum"]]
-CHAINS += [["meta-fl", "partfedavg"]]
+CHAINS += [["meta-fl", "partfedavg"], {"name": "feddiscrete", "score": "paper"}]
 
 pytestmark = [
     pytest.mark.parametrize("defense", [*DEFENSES.built_in, *CHAINS], ids=str),

@@ -131,7 +131,11 @@ def test_an_edge_speaks_only_for_itself_about_its_own_clients():
 @pytest.mark.parametrize(
     "setting",
     [
-        *(f"edge.defense={name}" for name in DEFENSES.built_in),
+        *(
+            f"edge.defense={name}"
+            for name, rule in DEFENSES.built_in.items()
+            if not rule.needs_rankings
+        ),
         "edge.defense=flwr:FedAdam",
         "edge.optimizer=momentum",
         "edge.optimizer=adam",

@@ -14,10 +14,21 @@ from edge_server.defenses.catalog import DEFENSES
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 FLAT = ("rounds=3", "edge.count=0", "edge.clients=8", "task.partition=dirichlet", "train.steps=5")
-CHAINS = [*DEFENSES.built_in, "['meta-fl', 'partfedavg']"]
+
+
+def pairs(on_rankings, *more_chains):
+    chains, attacks = (
+        [name for name, method in catalog.built_in.items() if method.needs_rankings == on_rankings]
+        for catalog in (DEFENSES, ATTACKS)
+    )
+    assert len(chains) >= len(attacks)
+    return zip([*chains, *more_chains], cycle(attacks), strict=False)
+
+
+PAIRS = [*pairs(False, "['meta-fl', 'partfedavg']"), *pairs(True, "{name='frl', top=0.3}")]
 CASES = {
     f"{chain} under {name}": (*FLAT, f"cloud.defense={chain}", f"attack.0.name={name}")
-    for chain, name in zip(CHAINS, cycle(ATTACKS.built_in), strict=False)
+    for chain, name in PAIRS
 }
 CASES["votes and cohorts at both tiers"] = (
     *("rounds=7", "edge.defense=['meta-fl', {name='baffle', lookback=4}]"),
@@ -31,10 +42,6 @@ def linked(tmp_path_factory):
     folder, command = tmp_path_factory.mktemp("up"), [sys.executable, APPS / "many_ups.py"]
     subprocess.run(command, cwd=folder, input=json.dumps([*CASES.values()]), text=True, check=True)
     return {case: Run(folder / str(number)) for number, case in enumerate(CASES)}
-
-
-def test_the_cases_cover_every_attack():
-    assert len(CHAINS) >= len(ATTACKS.built_in)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -73,7 +73,7 @@ class FedDiscrete(Frl):
 
     def _score(
         self, updates: Updates, masks: Masks, classes: int, round: Round
-    ) -> tuple[Floats, Floats | None]:
+    ) -> tuple[Floats, Floats]:
         """An edge that forwards masks gets those clients' summed trust and mean score."""
         state, size = round.state, masks.shape[1]
         voters: dict[str, Masks] = {}
@@ -97,4 +97,5 @@ class FedDiscrete(Frl):
             changes = stacked.astype(np.float64) - state["first"]
             trust, scores = by_similarity(changes, names, history, self.score == "paper")
         state.setdefault("trust", {}).update(zip(names, trust.tolist(), strict=True))
-        return np.bincount(owners, trust), np.bincount(owners, scores) / np.bincount(owners)
+        summed = np.asarray(np.bincount(owners, trust), np.float64)
+        return summed, np.bincount(owners, scores) / np.bincount(owners)
