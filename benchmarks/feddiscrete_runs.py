@@ -29,6 +29,7 @@ class Setting:
     paper: str = ""
     target: float | None = None
     is_skewed: bool = False
+    alpha: float = 1.0
     attack: str = ""
     attackers: int = 0
     others: tuple[str, ...] = ("frl", *USUAL)
@@ -36,7 +37,7 @@ class Setting:
 
     def run(self, defense: str, seed: int) -> Run:
         overrides = [f"seed={seed}", f"cloud.defense={defense}"]
-        overrides += ["task.partition=dirichlet", "task.alpha=1.0"] * self.is_skewed
+        overrides += ["task.partition=dirichlet", f"task.alpha={self.alpha}"] * self.is_skewed
         if self.is_cifar:
             overrides += [f"task.dataset={os.environ['HEDGEROW_DATA_DIR']}/cifar10-jpeg"]
         if self.attackers:
@@ -84,6 +85,7 @@ SETTINGS = (
 )
 TRIALS = (
     Setting("No attack", **_SKEWED),
+    Setting("No attack, Dirichlet 0.2", alpha=0.2, **_SKEWED),
     Setting("40% flip 7 to 1", attack=ONE_FLIP, attackers=4, **_SKEWED),
     Setting("40% flip y to 9-y", attack=ALL_FLIP, attackers=4, **_SKEWED),
 )

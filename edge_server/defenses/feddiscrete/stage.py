@@ -1,4 +1,5 @@
 import json
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -82,8 +83,9 @@ class FedDiscrete(Frl):
             forwarded = {
                 client: np.unpackbits(np.frombuffer(data, np.uint8), count=size).astype(bool)
                 for client, data in sender.forwarded.items()
-                if self.forward
+                if self.forward and len(data) == math.ceil(size / 8)
             }
+            state.get("trust", {}).pop(sender.name, None)
             state.setdefault("clients", {})[sender.name] = list(forwarded)
             voters |= (own := forwarded or {sender.name: masks[row]})
             owners += [row] * len(own)
