@@ -22,7 +22,7 @@ test: install
 	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 # Also needs git and the package index, and on the PATH: prometheus, promtool, etcd,
-# kube-apiserver, kubectl and systemd-analyze.
+# kube-apiserver, kubectl, systemd-analyze and chromium.
 test-system: install
 	$(BIN)/pytest --quiet -m system -rs
 

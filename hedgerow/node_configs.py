@@ -109,7 +109,7 @@ class NodeConfigs:
 
     def _run_plan(self) -> RunPlan:
         federation = self.federation
-        settings = federation.model_dump(exclude={"attack"}, exclude_none=True)
+        settings = federation.model_dump(exclude={"attack", "sweep"}, exclude_none=True)
         settings["task"]["dataset"] = federation.dataset or ""
         if self._is_ranked and "lr" not in federation.train.model_fields_set:
             settings["train"]["lr"] = RANKING_LR

@@ -30,7 +30,10 @@ class Plan:
     def load(cls, file: Path | None, overrides: Iterable[str] = ()) -> "Plan":
         """Without a file, the demo. No data is read yet, so a mistake is reported at once."""
         folder = file.parent.absolute() if file else Path.cwd()
-        federation = read_federation(file or TEMPLATES / "demo.toml", overrides, folder)
+        return cls.of(read_federation(file or TEMPLATES / "demo.toml", overrides, folder), folder)
+
+    @classmethod
+    def of(cls, federation: Federation, folder: Path) -> "Plan":
         topology = Topology.of(federation)
         coalitions = topology.coalitions(federation)
         checks = Checks(federation, topology, coalitions)

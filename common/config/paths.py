@@ -22,8 +22,12 @@ def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
         _move_code(table, "client_app", move)
     tiers = (values.get(key) or {} for key in ("edge", "cloud", "serving", "victim"))
     attacks = values.get("attack") or []
-    attacks = attacks if isinstance(attacks, list) else [attacks]
+    attacks = list(attacks) if isinstance(attacks, list) else [attacks]
     methods = [method for tier in tiers for method in tier.get("defense", [])]
+    if sweep := values.get("sweep"):
+        attacks += sweep.get("attacks") or []
+        chains = [chain for each in sweep.get("defenses") or [] for chain in each.values()]
+        methods += [method for chain in [*chains, sweep.get("fallback")] for method in chain or []]
     methods += [method for attack in attacks for method in attack.get("against") or []]
     for method in methods + attacks:
         _move_code(method, "name", move)

@@ -3,9 +3,16 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from common.config.section import Section
 
@@ -232,6 +239,46 @@ class AttackBlock(AttackSpec):
         )
 
 
+class SweptDefense(Section):
+    """One rule for both tiers, or a table with a rule for each."""
+
+    edge: Stages
+    cloud: Stages | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_rule(cls, value: object) -> object:
+        return value if isinstance(value, dict) and "name" not in value else {"edge": value}
+
+
+Item = TypeVar("Item")
+Axis = Annotated[list[Item], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+class SweepSettings(Section):
+    """Every combination is one cell. An axis that is left out keeps what the file says."""
+
+    defenses: Axis[SweptDefense] | None = None
+    attacks: Axis[AttackSpec] | None = None
+    fractions: Axis[Fraction] | None = None
+    placements: Axis[Literal["spread", "concentrated"]] | None = None
+    skews: Axis[float | Literal["iid", "shards"]] | None = None
+    seeds: Axis[Annotated[int, Field(ge=0)]] | None = None
+    fallback: Stages = Field(default_factory=lambda: [MethodSpec(name="median")])
+    """The cloud's rule, where it has too few edges for the one that is swept."""
+
+    @field_validator("skews", mode="before")
+    @classmethod
+    def _are_skews(cls, value: object) -> object:
+        for skew in value if isinstance(value, list) else [value]:
+            is_alpha = isinstance(skew, int | float) and skew > 0
+            if not is_alpha and skew not in (None, "iid", "shards"):
+                raise ValueError(
+                    f'{skew!r:.80} is no skew. Write "iid", "shards", or a Dirichlet alpha above 0.'
+                )
+        return value
+
+
 class NodeSettings(Section):
     parent: str | None = None
     address: Address | None = None
@@ -252,6 +299,7 @@ class Federation(Section):
     cloud: CloudSettings = Field(default_factory=CloudSettings)
     attack: Annotated[list[AttackBlock], BeforeValidator(_as_list)] = Field(default_factory=list)
     nodes: dict[Name, NodeSettings] = Field(default_factory=dict, max_length=MAX_NODES)
+    sweep: SweepSettings | None = None
 
     def node(self, name: str) -> NodeSettings:
         return self.nodes.get(name) or NodeSettings()

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Container
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -76,6 +77,35 @@ def simulate(
         display.say(plan.describe())
         result = simulate(plan, out, display.round, workers, recorded)
     display.summary(*result)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, Argument(help="A federation file with a [sweep].")],
+    out: Annotated[Path, Option(help="The sweep's folder. One that was begun is resumed.")],
+    overrides: Sets = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="Runs at once. By default one a core.")
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+) -> None:
+    """Simulate a grid of defenses, attacks, fractions, placements, skews and seeds."""
+    if workers and ray:
+        raise InputError("Ray decides how many runs go at once. Give --workers or --ray.")
+    from hedgerow.lab.sweep.command import sweep
+
+    sweep(file, overrides or (), out, partial(print, flush=True), workers, ray)
+    print(f"Next: hedgerow report {shlex.quote(str(out))}")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder, or a sweep's.")],
+) -> None:
+    """Write one self-contained HTML page on a run or a sweep."""
+    from hedgerow.lab.report.page import write_report
+
+    print("Wrote", " and ".join(map(str, write_report(folder))))
 
 
 @app.command()

@@ -14,16 +14,20 @@ from hedgerow.node.member import fix_threads
 from hedgerow.plan import Plan
 
 
+def warm_up() -> None:
+    fix_threads()
+    # A stock strategy narrates each round, which would bury the progress lines.
+    logging.getLogger("flwr").setLevel(logging.WARNING)
+    # The first optimizer imports much of torch. Once here spares every forked process that.
+    torch.optim.SGD([torch.zeros(1)])
+
+
 @contextmanager
 def lab_run(out: Path | None) -> Iterator[tuple[int, RunFolder]]:
     run = new_run_id()
     folder = RunFolder.claim(out, run)
     try:
-        fix_threads()
-        # A stock strategy narrates each round, which would bury the progress lines.
-        logging.getLogger("flwr").setLevel(logging.WARNING)
-        # The first optimizer imports much of torch. Once here spares every forked node that.
-        torch.optim.SGD([torch.zeros(1)])
+        warm_up()
         yield run, folder
     except BaseException:
         folder.release_if_unused()

@@ -13,7 +13,7 @@ from client.attacks.catalog import build_attack
 from cloud_server.cloud import Cloud, Record
 from cloud_server.run_folder import RunFolder
 from common.config.errors import RunError
-from common.config.schema import CLOUD
+from common.config.schema import CLOUD, Federation
 from common.link.uplink import Responder
 from common.link.wire import Packet
 from common.metrics.node import NodeMetrics
@@ -39,7 +39,7 @@ def simulate(
 ) -> tuple[Path, dict[str, Any]]:
     """The model is the same for any number of `workers`. With 1, nothing is forked."""
     with lab_run(out) as (run, folder), closing(_Simulation(plan, folder, recorded)) as simulation:
-        simulation.add_clients(workers or _default_workers(plan))
+        simulation.add_clients(workers or default_workers(plan.federation))
         for edge in plan.topology.edges:
             simulation.add_edge(edge)
         tier, grid = simulation.server(CLOUD)
@@ -49,11 +49,15 @@ def simulate(
             return folder.path, cloud.run(grid, folder, watching(plan, on_round))
 
 
-def _default_workers(plan: Plan) -> int:
-    if any(node.task.device != "cpu" for node in plan.nodes.values()):
+def default_workers(federation: Federation) -> int:
+    devices = {
+        federation.task.device,
+        *(node.device or "cpu" for node in federation.nodes.values()),
+    }
+    if devices != {"cpu"}:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // plan.federation.train.threads)
+    return max(1, (cores or 1) // federation.train.threads)
 
 
 class _Simulation:

@@ -1,0 +1,128 @@
+"""What the page on one run shows."""
+
+import json
+from base64 import b64encode
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from itertools import groupby
+from typing import Any
+
+from cloud_server.run_folder import RunFolder
+from common.config.errors import InputError
+
+MOST_NODES = 200
+MOST_CLASSES = 40
+MOST_NOTES = 200
+
+_MOST_CURVES = 8
+_UNANSWERED = ("timeout", "no-update")
+
+Series = Mapping[str, Sequence[float | None]]
+
+
+def _chart(title: str, rounds: Sequence[int], series: Series, top: float | None) -> dict[str, str]:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    with rc_context({"text.parse_math": False, "svg.hashsalt": "", "font.size": 9}):
+        axes = (figure := Figure((4.6, 2.8), layout="constrained")).subplots()
+        for name, values in series.items():
+            axes.plot(rounds, values, label=name, marker="." if len(rounds) < 30 else "")  # type: ignore[arg-type]
+        axes.set(xlabel="Round", ylim=(0, top))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.3)
+        if len(series) > 1:
+            axes.legend(frameon=False)
+        figure.savefig(image := BytesIO(), format="svg", metadata={"Date": None})
+    return {"title": title, "svg": b64encode(image.getvalue()).decode()}
+
+
+def _charts(lines: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    def percent(share: float | None) -> float | None:
+        return None if share is None else 100 * share
+
+    scores = {"Accuracy": [percent(line["accuracy"]) for line in lines]}
+    scores["R2"] = [percent(line.get("regression", {}).get("r2")) for line in lines]
+    for place, attack in enumerate(lines[-1].get("attacks", [])[:_MOST_CURVES]):
+        if attack["target"] is not None:
+            name = f"{place + 1}. {attack['attack']} to class {attack['target']}"
+            scores[name] = [percent(line["attacks"][place]["success"]) for line in lines]
+    hops = {hop: hop.replace("_", " ").capitalize() for hop in lines[-1]["uplink_bytes"]}
+    charts: dict[str, Series] = {
+        "Scores, percent": scores,
+        "Verdicts": {
+            "Rejected": [sum(not v["accepted"] for v in line["verdicts"]) for line in lines],
+            "Alarms": [sum(v["alarm"] for v in line["verdicts"]) for line in lines],
+        },
+        "Uploads, MB": {n: [x["uplink_bytes"][h] / 1e6 for x in lines] for h, n in hops.items()},
+        "Time, seconds": {"Round": [line["seconds"] for line in lines]},
+    }
+    rounds, drawn = [line["round"] for line in lines], []
+    for title, series in charts.items():
+        if known := {k: v for k, v in series.items() if any(x is not None for x in v)}:
+            drawn.append(_chart(title, rounds, known, 102 if series is scores else None))
+    return drawn
+
+
+def _state(verdicts: Sequence[Mapping[str, Any]]) -> tuple[str, str, bool]:
+    """Of one node in one global round: its colour, the reason, and whether it alarmed."""
+    reasons = ", ".join(dict.fromkeys(v["reason"] for v in verdicts))
+    if any(v["banned"] for v in verdicts):
+        kind = "banned"
+    elif any(v["accepted"] for v in verdicts):
+        kind = "accepted"
+    else:
+        kind = "absent" if verdicts[0]["reason"] in _UNANSWERED else "rejected"
+    return kind, reasons, any(v["alarm"] for v in verdicts)
+
+
+def _verdict_map(
+    lines: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]
+) -> tuple[list[dict[str, Any]], int]:
+    """A row for each node, with equal rounds joined. Also how many nodes there are."""
+    nodes: dict[tuple[str, str], dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for line in lines:
+        for verdict in line["verdicts"]:
+            nodes[verdict["by"], verdict["node"]][line["round"]].append(verdict)
+    attackers, rejected = set(summary["attackers"] or ()), summary["rejected"]
+    notable = sorted(nodes, key=lambda key: (key[1] not in attackers, -rejected.get(key[1], 0)))
+    rows = []
+    for by, node in sorted(notable[:MOST_NODES]):
+        states = [(number, _state(own)) for number, own in nodes[by, node].items()]
+        spans = []
+        # Rounds in which it was not asked break a span.
+        for (_, state), run in groupby(enumerate(states), lambda x: (x[1][0] - x[0], x[1][1])):
+            numbers = [number for _, (number, _) in run]
+            spans.append((numbers[0], numbers[-1], *state))
+        why = Counter(s[1] for _, s in states if s[0] != "accepted").most_common(2)
+        rows.append(
+            {"node": node, "by": by, "attacks": node in attackers, "spans": spans, "why": why}
+        )
+    return rows, len(nodes)
+
+
+def facts_of(folder: RunFolder) -> dict[str, Any]:
+    summary = folder.summary()
+    try:
+        lines = list(folder.rounds())
+        lines[-1]
+    except (OSError, ValueError, IndexError) as error:
+        raise InputError(
+            f"Cannot read the rounds in {folder.path}: {error}. Restore them."
+        ) from None
+    rows, nodes = _verdict_map(lines, summary)
+    notes = [(line["round"], note) for line in lines for note in line["notes"]]
+    return {
+        "summary": summary,
+        "seconds": sum(line["seconds"] for line in lines),
+        "charts": _charts(lines),
+        "rows": rows,
+        "nodes": nodes,
+        "notes": notes[:MOST_NOTES],
+        "all_notes": len(notes),
+        "most_classes": MOST_CLASSES,
+        "settings": json.dumps(summary["config"], indent=2, ensure_ascii=False),
+    }
