@@ -99,6 +99,12 @@ def test_dissent_counts_in_the_worst_class_and_fades():
     assert [by_dissent(calm, "abcde", history)[0][4] == 1 for _ in range(4)] == [0, 0, 0, 1]
 
 
+def test_nobody_loses_trust_where_each_dissents_in_a_class_of_its_own():
+    masks, history = np.eye(10, dtype=bool)[:, :, None].repeat(16, axis=2), {}
+    for _ in range(5):
+        assert by_dissent(masks, "abcdefghij", history)[0].tolist() == [1] * 10
+
+
 @pytest.mark.parametrize("is_literal", [True, False])
 def test_the_papers_contribution_follows_its_algorithm(is_literal):
     def plane(rows):

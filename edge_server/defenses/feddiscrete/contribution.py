@@ -12,6 +12,7 @@ from edge_server.defenses.updates import Floats, cosines_of, ratio
 Masks = NDArray[np.bool_]
 
 _MEMORY = 0.7
+_SKEWED = (1.5, 1.8)
 _FULL_TRUST, _NO_TRUST = 1.5, 2.0
 
 
@@ -26,10 +27,13 @@ def by_dissent(
     dissent = np.abs(masks - np.median(masks, axis=0)).mean(axis=2)
     # Late in a run nearly all agree, and one differing weight must not look like many.
     relative = dissent / np.maximum(np.median(dissent, axis=0), 1 / features**0.5 / 2)
-    for name, own in zip(names, relative, strict=True):
-        history[name] = _MEMORY * history.get(name, 1.0) + (1 - _MEMORY) * own
-    worst = np.array([history[name].max() for name in names])
-    return np.interp(worst, [_FULL_TRUST, _NO_TRUST], [1, 0]), worst
+    for name, latest in zip(names, relative, strict=True):
+        history[name] = _MEMORY * history.get(name, 1.0) + (1 - _MEMORY) * latest
+    own = np.array([history[name] for name in names])
+    # On strongly skewed data most voters dissent in some class, and one may hold a class alone.
+    skew = np.interp(np.median(relative.max(axis=1)), _SKEWED, [0, 1])
+    scores = (1 - skew) * own.max(axis=1) + skew * own.mean(axis=1)
+    return np.interp(scores, [_FULL_TRUST, _NO_TRUST], [1, 0]), scores
 
 
 def by_similarity(
