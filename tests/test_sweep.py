@@ -72,6 +72,7 @@ def test_an_edit_to_a_users_rule_makes_other_cells(tmp_path):
     assert [one.id == other.id for one, other in zip(before[:2], after[:2], strict=True)] == [1, 0]
 
 
+@pytest.mark.system
 def test_a_sweep_resumes_outlives_a_dead_cell_and_equals_simulate(tmp_path, processes, run):
     (tmp_path / "rules.py").write_text(RULES)
     (tmp_path / "broken").touch()
