@@ -63,6 +63,7 @@ class Setting:
 _FEW = ("frl", *USUAL, "robustfl", "contra")
 _HALF = {"attackers": 5, "others": ("frl", *AT_HALF)}
 _HALF_WITH_ROOT = {"attackers": 5, "others": (WITH_ROOT, "frl", *AT_HALF)}
+_CIFAR = {"is_cifar": True, "others": ("fedavg", "median")}
 _SKEWED = {"is_skewed": True}
 _ON_RANKS = {"attackers": 2, "others": ("frl",)}
 SETTINGS = (
@@ -78,10 +79,8 @@ SETTINGS = (
     ),
     Setting("20% `reverse-ranking`", attack="name='reverse-ranking'", **_ON_RANKS),
     Setting("20% `vem`", attack="name='vem'", **_ON_RANKS),
-    Setting("CIFAR-10 (JPEG copy), IID", "71.31", 71.31, others=USUAL, is_cifar=True),
-    Setting(
-        "CIFAR-10 (JPEG copy), non-IID", "69.07", 69.07, others=USUAL, is_cifar=True, **_SKEWED
-    ),
+    Setting("CIFAR-10 (JPEG copy), IID", "71.31", 71.31, **_CIFAR),
+    Setting("CIFAR-10 (JPEG copy), non-IID", "69.07", 69.07, **_CIFAR, **_SKEWED),
 )
 TRIALS = (
     Setting("No attack", **_SKEWED),

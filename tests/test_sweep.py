@@ -81,8 +81,8 @@ def test_a_sweep_resumes_outlives_a_dead_cell_and_equals_simulate(tmp_path, proc
     command = ["sweep", "sweep.toml", "--out=out", *sets("rounds=2", grid, "sweep.seeds=[1, 2, 3]")]
     first = processes.start("first", HEDGEROW, *command, "--workers=1")
     eventually(lambda: "1/6" in processes.log("first"), pause=0.01)
-    first.send_signal(signal.SIGINT)
-    assert first.wait(60) == 130
+    first.send_signal(signal.SIGTERM)
+    assert first.wait(60) == 143
     folder = SweepFolder(tmp_path / "out")
     kept = folder.run(folder.cells()[0]["id"])
     marker = (kept.path / "run-id").read_text()

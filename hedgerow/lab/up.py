@@ -42,8 +42,7 @@ def up(
         # Keys and node state are for this run only.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hedgerow-")))
         kits = provision(plan.nodes.values(), scratch / "kits", reproducible=True)
-        launcher = _Launcher(plan, kits, scratch / "state", folder, run, stack)
-        launcher.recorder = Recorder(folder.updates, recorded)
+        launcher = _Launcher(plan, kits, scratch / "state", folder, run, stack, recorded)
         for groups in ([[CLOUD]], [[edge] for edge in plan.topology.edges], _client_groups(plan)):
             launcher.start(groups)
         folder.targets.write_text(json.dumps(launcher.targets, indent=2))
@@ -63,7 +62,14 @@ def _client_groups(plan: Plan) -> list[list[str]]:
 
 class _Launcher:
     def __init__(
-        self, plan: Plan, kits: list[Kit], states: Path, out: RunFolder, run: int, stack: ExitStack
+        self,
+        plan: Plan,
+        kits: list[Kit],
+        states: Path,
+        out: RunFolder,
+        run: int,
+        stack: ExitStack,
+        recorded: Container[int],
     ) -> None:
         self._plan = plan
         self._kits = {kit.config.name: kit for kit in kits}
@@ -71,7 +77,7 @@ class _Launcher:
         self._out = out
         self._run = run
         self._stack = stack
-        self.recorder = Recorder(out.updates, ())
+        self._recorder = Recorder(out.updates, recorded)
         self._links: dict[str, str] = {}
         self.processes: list[Subprocess] = []
         self.targets: list[dict[str, Any]] = []
@@ -120,7 +126,7 @@ class _Launcher:
         def on_summary(_: Path, summary: dict[str, Any]) -> None:
             pipe.send(summary)
 
-        out, record = self._out, self.recorder.attach
+        out, record = self._out, self._recorder.attach
         if config.role == "cloud":
             lab = (self._run, GroundTruth.of(self._plan, out.of_attacker))
             run_cloud(kits[0], states[0], out.path, pipe.send, on_summary, on_ready, lab, 0, record)
