@@ -63,7 +63,7 @@ class Setting:
 _FEW = ("frl", *USUAL, "robustfl", "contra")
 _HALF = {"attackers": 5, "others": ("frl", *AT_HALF)}
 _HALF_WITH_ROOT = {"attackers": 5, "others": (WITH_ROOT, "frl", *AT_HALF)}
-_CIFAR = {"is_cifar": True, "others": ("fedavg", "median")}
+_CIFAR = {"is_cifar": True, "others": ("fedavg",)}
 _SKEWED = {"is_skewed": True}
 _ON_RANKS = {"attackers": 2, "others": ("frl",)}
 SETTINGS = (

@@ -4,14 +4,14 @@ import logging
 import os
 import tempfile
 from collections.abc import Generator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 from common.config.errors import InputError, RunError
-from common.config.schema import Federation
+from common.config.schema import CLOUD, Federation
 from hedgerow.lab.processes import Subprocess
 from hedgerow.plan import Plan
 
@@ -42,7 +42,11 @@ def on_cores(cells: Mapping[str, Federation], folder: Path, workers: int | None)
     from hedgerow.lab.simulate import default_workers
 
     warm_up()
-    workers = workers or default_workers(next(iter(cells.values())))
+    first = next(iter(cells.values()))
+    # This imports the data's readers, once for all cells. A fault is for the cell to report.
+    with suppress(InputError):
+        Plan.of(first, folder).configs().config(CLOUD)
+    workers = workers or default_workers(first)
     waiting = list(cells.items())[::-1]
     running: dict[Any, tuple[str, Subprocess]] = {}
     with ExitStack() as stack:
