@@ -122,7 +122,9 @@ def test_a_new_connection_ends_the_old_one_and_gets_its_request(network):
     old = network.dial("client-0-0", edge)
     edge.push_messages([to("client-0-0")])
     request = old.request()
-    assert network.dial("client-0-0", edge).request() == request
+    # Held, since gRPC cancels a stream that is garbage-collected.
+    new = network.dial("client-0-0", edge)
+    assert new.request() == request
     assert old.ending()[0] == Code.ALREADY_EXISTS
     assert edge.connected() == ["client-0-0"]
 
