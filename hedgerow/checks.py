@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from client.attacks.catalog import build_attack
@@ -39,6 +40,10 @@ class Checks:
     coalitions: list[list[str]]
     warnings: list[str] = field(default_factory=list)
 
+    @cached_property
+    def _is_ranked(self) -> bool:
+        return is_ranked(self.federation, self.topology)
+
     def problems(self) -> list[str]:
         found = [*self._tiers(), *self._task(), *self._rankings(), *self._nodes(), *self._attacks()]
         return list(dict.fromkeys(found))
@@ -62,7 +67,7 @@ class Checks:
                 chain.packs_uploads or chain.hides_updates
             ):
                 self.warnings.append(f"train.compression is unused under {section}.defense.")
-            for name, stage in chain.stages if is_ranked(self.federation, self.topology) else ():
+            for name, stage in chain.stages if self._is_ranked else ():
                 if stage.needs_weights:
                     yield f"{section}.defense: {name} cannot work on rankings. Change the rule."
             if chain.hides_updates:
@@ -107,7 +112,7 @@ class Checks:
 
     def _rankings(self) -> Iterable[str]:
         federation, task = self.federation, self.federation.task
-        if not is_ranked(federation, self.topology):
+        if not self._is_ranked:
             if "keep" in task.model_fields_set:
                 self.warnings.append("task.keep is unused, since no rule votes on rankings.")
             return
@@ -147,7 +152,7 @@ class Checks:
         for index, block in enumerate(self.federation.attack):
             try:
                 attack = build_attack(block.spec(), f"attack.{index}")
-                if misfit := attack.misfit(is_ranked(self.federation, self.topology)):
+                if misfit := attack.misfit(self._is_ranked):
                     yield f"attack.{index}: {block.name} does not fit: {misfit}"
                 if block.against:
                     build_chain(block.against, f"attack.{index}.against")
