@@ -43,15 +43,20 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Rewrites the tables in docs/results.md and docs/feddiscrete.md.
+# Rewrites the tables of measured figures in docs/.
 results: install
 	$(BIN)/uv pip install --quiet --python .venv --editable '.[bench]'
 	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/hedge.py
 	$(BIN)/python benchmarks/siren.py
 	$(BIN)/python benchmarks/defenses.py
 	$(BIN)/python benchmarks/attacks.py
 	$(BIN)/python benchmarks/feddiscrete.py
+	$(BIN)/python benchmarks/de_pois.py
+	$(BIN)/python benchmarks/patches.py
+	$(BIN)/python benchmarks/unlearning.py
+	$(BIN)/python benchmarks/vertical.py
 	$(BIN)/python benchmarks/compression.py
 	$(BIN)/python benchmarks/client_memory.py
 	$(BIN)/python benchmarks/chaos.py --publish

@@ -57,8 +57,8 @@ def execute_all(runs: Iterable[Run], benchmark: str) -> Path:
     parser = argparse.ArgumentParser()
     parser.add_argument("--cache", type=Path, default=ROOT / "runs" / f"{benchmark}-benchmark")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
+    arguments = parser.parse_known_args()[0]
     cache, distinct = arguments.cache, dict.fromkeys(runs)
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(Run.execute, distinct, [cache] * len(distinct)))
+        list(pool.map(type(next(iter(distinct))).execute, distinct, [cache] * len(distinct)))
     return cache

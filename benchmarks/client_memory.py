@@ -33,7 +33,10 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         kits = Path(scratch)
         provision(
-            Plan.load(ARENA, ["edge.count=0", "edge.clients=1", "attack=[]"]).nodes.values(), kits
+            Plan.load(
+                ARENA, ["edge.count=0", "edge.clients=1", "attack=[]", "cloud.defense=siren"]
+            ).nodes.values(),
+            kits,
         )
         command = [sys.executable, "-m", "hedgerow", "cloud", "cloud"]
         with subprocess.Popen(command, cwd=kits, stdout=subprocess.DEVNULL) as cloud:

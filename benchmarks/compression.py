@@ -10,7 +10,7 @@ from results_page import publish, table
 
 SEEDS = (1, 2, 3, 4, 5)
 SETTINGS = {
-    "Siren, 30% flip labels": (),
+    "Siren, 30% flip labels": ("edge.defense=siren", "cloud.defense=siren"),
     "Median, 30% flip labels": ("edge.defense=median", "cloud.defense=median"),
     "FedAvg, no attack": ("edge.defense=fedavg", "cloud.defense=fedavg", "attack=[]"),
 }

@@ -11,7 +11,7 @@ from results_page import publish, table
 
 SEEDS = range(10)
 SETTINGS = {
-    "Siren at both tiers": [],
+    "`hedge` at both tiers": [],
     "FedAvg at both tiers": ["--set=edge.defense=fedavg", "--set=cloud.defense=fedavg"],
 }
 

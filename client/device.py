@@ -1,9 +1,14 @@
 """A device: it checks its parent's model on a hold-out, then trains on its own data."""
 
+import logging
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from client.filters.base import LEAST_TRUSTED, Lesson
+from client.filters.catalog import build_filter
+from client.filters.xai import mended
 from common.config.errors import InputError
 from common.config.node import NodeConfig
 from common.metrics.node import NodeMetrics
@@ -14,10 +19,14 @@ from common.training.alarm import AlarmRule
 from common.training.comparison import Scorer
 from common.training.network import Yardstick, seed_torch
 from common.training.randomness import generator
+from common.training.saliency import SaliencyFilter
 from common.training.samples import Samples
 from common.training.weights import Weights
 
+log = logging.getLogger("hedgerow.data")
+
 _LARGEST_HOLD_OUT = 500
+_TRUSTED_SHARE = 0.2
 
 Trained = tuple[Weights, float | None]
 """A model, and its mean loss in training."""
@@ -36,21 +45,47 @@ class Device(Participant):
         self.samples = samples
         self.trainer = task.trainer
         self.train: Callable[[Weights, Samples, Assignment], Trained] = self.train_honestly
-        self._seed = (config.seed, config.name)
+        self.seed = (config.seed, config.name)
         self._validation: Scorer | None = None
-        self._splits: dict[float, tuple[Samples, Scorer | None]] = {0: (samples, None)}
+        self._splits: dict[float, tuple[Samples, Scorer | None]] = {}
+        self._filter = config.filter and build_filter(config.filter)
+        self._trusted: Samples | None = None
+        if config.filter and config.filter.trusted:
+            self._trusted = task.data(
+                config.model_copy(update={"data": config.filter.trusted}), "train"
+            )
+        elif config.filter:
+            order = generator(*self.seed, "trusted share").permutation(len(samples))
+            parts = np.split(order, [max(LEAST_TRUSTED, round(_TRUSTED_SHARE * len(samples)))])
+            self._trusted, self.samples = map(samples.subset, parts)
+
+    def start(self) -> None:
+        """Drop the samples that the filter suspects, and add the trusted ones."""
+        if not (chosen := self._filter) or not (trusted := self._trusted):
+            return
+        self._filter, kept = None, np.arange(0)
+        if self.samples:
+            lesson = Lesson.of(trusted, len(self.samples), self.trainer, *self.seed)
+            kept = np.flatnonzero(~(chosen.scores(self.samples, lesson) > 0))
+        log.info(
+            "the filter dropped %d of %d samples", len(self.samples) - len(kept), len(self.samples)
+        )
+        self.metrics.filtered.set(len(self.samples) - len(kept))
+        self.samples = self.samples.subset(kept).joined(trusted)
 
     def _split(self, hold_out: float) -> tuple[Samples, Scorer | None]:
         """The samples to train on, and those held out for the alarm."""
+        if not hold_out:
+            return self.samples, None
         if hold_out not in self._splits:
             size = min(
                 round(hold_out * len(self.samples)), len(self.samples) - 1, _LARGEST_HOLD_OUT
             )
-            order = generator(*self._seed, "hold-out").permutation(len(self.samples))
+            order = generator(*self.seed, "hold-out").permutation(len(self.samples))
             held, kept = np.split(order, [max(size, 0)])
-            seed_torch(*self._seed, "hold-out")
+            seed_torch(*self.seed, "hold-out")
             scorer = Yardstick(self.network, self.samples.subset(held)) if len(held) else None
-            self._splits = {0: self._splits[0], hold_out: (self.samples.subset(kept), scorer)}
+            self._splits = {hold_out: (self.samples.subset(kept), scorer)}
         return self._splits[hold_out]
 
     def alarm_data(self, rule: AlarmRule) -> Scorer | None:
@@ -58,14 +93,18 @@ class Device(Participant):
 
     def validation_data(self) -> Scorer:
         if self._validation is None:
-            order = generator(*self._seed, "validation").permutation(len(self.samples))
-            seed_torch(*self._seed, "validation")
+            order = generator(*self.seed, "validation").permutation(len(self.samples))
+            seed_torch(*self.seed, "validation")
             chosen = self.samples.subset(order[:_LARGEST_HOLD_OUT])
             self._validation = Yardstick(self.network, chosen)
         return self._validation
 
     def train_honestly(self, start: Weights, samples: Samples, assignment: Assignment) -> Trained:
-        return self.trainer.train(start, samples, assignment.train, (*self._seed, assignment.round))
+        handed, mend = SaliencyFilter.among(assignment.settings), None
+        if handed:
+            mend = partial(mended, handed, self.network.function(assignment.model))
+        seed = (*self.seed, assignment.round)
+        return self.trainer.train(start, samples, assignment.train, seed, mend)
 
     def learn(self, start: Weights, assignment: Assignment) -> Contribution:
         samples, _ = self._split(assignment.alarm_rule.hold_out if assignment.alarm_rule else 0)

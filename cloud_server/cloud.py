@@ -4,20 +4,27 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cloud_server.durability import with_durability
-from cloud_server.evaluation import Truth, score_model, tally_rounds
+from cloud_server.evaluation import SCORES, Truth, score_model, tally_rounds
 from cloud_server.relay import read_report
 from cloud_server.run_folder import RunFolder
+from cloud_server.unlearning import federaser
+from cloud_server.unlearning.distillation import distil
+from cloud_server.unlearning.order import Order
 from common.config.errors import InputError
 from common.config.node import Child, NodeConfig
 from common.link.grid import ChildGrid
+from common.protocol.unlearning import Past
+from common.protocol.verdict import EdgeReport
 from common.state.store import State, Store
 from common.task.tasks import task_of
 from common.training.network import torch_threads
 from common.training.weights import Weights
+from edge_server.strategy import RoundResult
 from edge_server.tier import Step, Tier
 
 log = logging.getLogger("hedgerow.cloud")
@@ -36,7 +43,7 @@ class Cloud:
     ) -> None:
         assert config.plan
         self._plan = config.plan
-        self._tier = tier
+        self.tier = tier
         self._store = store
         self._truth = truth
         self._task = task_of(config)
@@ -55,18 +62,33 @@ class Cloud:
         self.rounds = tier.strategy.last_round = self._plan.rounds
         tier.stand_on(self.state)
 
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.state["round"] >= self.rounds and "teacher" not in self.state)
+
+    def unlearn(self, order: Order, model: Weights) -> None:
+        """Become a new run, which begins by undoing the forgotten nodes' part in `model`."""
+        self.state = {
+            "run": new_run_id(),
+            "round": 0,
+            "model": self.tier.network.initial,
+            "task": self._task.signature,
+            "unlearned": order.model_dump(),
+        }
+        if order.method == "distill":
+            self.state["teacher"] = model
+        self.tier.stand_on(self.state)
+
+    @property
+    def _order(self) -> Order | None:
+        return Order.parse(self.state["unlearned"]) if "unlearned" in self.state else None
+
     def claim_folder(self, out: Path | None) -> RunFolder:
-        # The run's id is stored first, or after a crash the folder would be another run's.
-        self._commit()
-        earlier = self.state.get("folder")
-        folder = RunFolder.claim(out or (Path(earlier) if earlier else None), self.state["run"])
-        self.state["folder"] = str(folder.path.absolute())
-        self._commit()
-        return folder
+        return RunFolder.claim_for(self.state, out, self._commit)
 
     def _commit(self, *records: Record) -> None:
         if self._store:
-            with self._tier.metrics.phase("commit"):
+            with self.tier.metrics.phase("commit"):
                 self._store.commit(self.state, self.state["run"], records)
 
     def run(
@@ -80,21 +102,24 @@ class Cloud:
         grid.join_run(run)
         due = time.monotonic()
         scores = None
-        for number in range(self.state["round"] + 1, self._plan.rounds + 1):
+        while not self.is_finished:
             grid.pause(due - time.monotonic())
             due = time.monotonic() + self._plan.interval_s
-            record, scores = self._run_round(grid, number)
+            record, scores = self._advance(grid)
             self._commit(record)
-            self._tier.metrics.rounds.inc()
+            self.tier.metrics.rounds.inc()
             folder.append_round(record)
             on_round(record)
+        return self.publish(folder, scores)
+
+    def publish(self, folder: RunFolder, scores: dict[str, Any] | None = None) -> dict[str, Any]:
         summary = self._summary(folder, scores or self._score(self.state["model"]))
-        return folder.publish(self._tier.network.whole(self.state["model"]), summary)
+        return folder.publish(self.tier.network.whole(self.state["model"]), summary)
 
     def _score(self, model: Weights) -> dict[str, Any]:
-        with self._tier.metrics.phase("evaluate"), torch_threads(self._plan.train.threads):
+        with self.tier.metrics.phase("evaluate"), torch_threads(self._plan.train.threads):
             scores = score_model(
-                self._tier.network,
+                self.tier.network,
                 model,
                 self._test,
                 self._task.schema,
@@ -102,30 +127,61 @@ class Cloud:
                 self.state["round"],
             )
         if scores["accuracy"] is not None:
-            self._tier.metrics.accuracy.set(scores["accuracy"])
+            self.tier.metrics.accuracy.set(scores["accuracy"])
         if scores["regression"]:
-            self._tier.metrics.r2.set(scores["regression"]["r2"])
+            self.tier.metrics.r2.set(scores["regression"]["r2"])
         return scores
 
-    def _run_round(self, grid: ChildGrid, number: int) -> tuple[Record, dict[str, Any]]:
-        started, received = time.monotonic(), grid.bytes_received
-        step = Step(number, number, self._plan.train.in_round(number, self._plan.rounds))
-        result, replies = self._tier.run_round(grid, self.state["model"], step, self.state)
-        self.state |= {"round": number, "model": result.model or self.state["model"]}
+    def _next_step(self) -> Step:
+        number, order = self.state["round"] + 1, self._order
+        train = self._plan.train.in_round(number, self._plan.rounds)
+        if not order:
+            return Step(number, number, train, past=Past(self.state["run"]))
+        past = Past(order.lineage, frozenset(order.forgotten))
+        if number > order.through:
+            return Step(number, number, train, past=past)
+        last = min(number + order.interval - 1, order.through)
+        past = replace(past, redoes_from=number)
+        return Step(last, last, federaser.shortened(train, order), past=past)
+
+    def _run_round(self, grid: ChildGrid) -> tuple[RoundResult, dict[str, EdgeReport]]:
+        step, before, tier = self._next_step(), self.state["model"], self.tier
+        result, replies = tier.run_round(grid, before, step, self.state)
         by_edge = {grid.names[reply.metadata.src_node_id]: reply for reply in replies}
-        children = self._tier.roster.children
         reports = {
-            edge: read_report(edge, children.get(edge) or Child(), by_edge[edge])
+            edge: read_report(edge, tier.roster.children.get(edge) or Child(), by_edge[edge])
             for edge in sorted(by_edge)
         }
+        model = result.model or before
+        if step.past.redoes_from and result.accepted and (order := self._order):
+            of_edges = [reports[sender.name].stretch for sender in result.accepted]
+            claims = of_edges if tier.serving.child_role == "edge" else [tier.stretch]
+            layout = tier.network.layout
+            update = federaser.stride(
+                layout.difference(model, before), claims, layout, order, self.state
+            )
+            model = layout.apply(before, update, model)
+        self.state |= {"round": step.number, "model": model}
+        return result, reports
+
+    def _advance(self, grid: ChildGrid) -> tuple[Record, dict[str, Any]]:
+        started, received = time.monotonic(), grid.bytes_received
+        if "teacher" in self.state and (order := self._order):
+            model = distil(self.state["teacher"], order, self.tier, grid)
+            self.state |= {"round": order.through, "model": model}
+            del self.state["teacher"]
+            result, reports = RoundResult(model, [], [], ["distilled"]), dict[str, EdgeReport]()
+        else:
+            result, reports = self._run_round(grid)
         own_bytes = grid.bytes_received - received
         relayed_bytes = sum(report.uplink_bytes for report in reports.values())
-        has_edges = self._tier.serving.child_role == "edge"
-        scores = self._score(self.state["model"])
+        has_edges = self.tier.serving.child_role == "edge"
+        is_scored = self.is_finished or not self.state["round"] % self._plan.score_every
+        scores = self._score(self.state["model"]) if is_scored else dict.fromkeys(SCORES)
         verdicts = [v for report in reports.values() for v in report.verdicts] + result.verdicts
         notes = [f"{edge}: {note}" for edge, report in reports.items() for note in report.notes]
         record = {
-            "round": number,
+            "round": self.state["round"],
             "accuracy": scores["accuracy"],
             "attack_success": scores["attack_success"],
             **{key: scores[key] for key in ("attacks", "regression") if scores[key]},
@@ -145,6 +201,7 @@ class Cloud:
             **scores,
             "attacks": with_durability(scores["attacks"], folder.rounds()),
             **tally_rounds(folder.rounds(), self._truth),
+            **{key: self.state[key] for key in ("unlearned",) if key in self.state},
             "data_schema": self._task.schema.model_dump(exclude_none=True),
             "config": {**self._plan.config, **(self._truth.config if self._truth else {})},
         }

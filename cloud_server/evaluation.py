@@ -13,6 +13,8 @@ from common.training.network import Network, seed_torch
 from common.training.samples import Samples
 from common.training.weights import Weights
 
+SCORES = ("accuracy", "attack_success", "attacks", "per_class", "confusion_matrix", "regression")
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -47,22 +49,25 @@ def score_model(
     truth: Truth | None,
     round: int,
 ) -> dict[str, Any]:
-    scores: dict[str, Any] = dict.fromkeys(
-        ("accuracy", "attack_success", "attacks", "per_class", "confusion_matrix", "regression")
-    )
     if test is None:
-        return scores
+        return dict.fromkeys(SCORES)
     seed_torch("test")
     logits, labels = network.outputs(model, test.in_order())
-    if test.is_numeric:
-        scores["regression"] = fit = _fit(logits[:, 0], labels, schema)
-        if truth and truth.attackers:
-            scores |= _success(truth.goals(network, model, test, round), min(1 - fit["r2"], 1.0))
-        return scores
+    scores = score_outputs(logits, labels, schema)
+    if truth and truth.attackers:
+        fit = scores["regression"]["r2"] if test.is_numeric else scores["accuracy"]
+        scores |= _success(truth.goals(network, model, test, round), min(1 - fit, 1.0))
+    return scores
+
+
+def score_outputs(logits: NDArray[Any], labels: NDArray[Any], schema: DataSchema) -> dict[str, Any]:
+    scores: dict[str, Any] = dict.fromkeys(SCORES)
+    if labels.dtype.kind == "f":
+        return scores | {"regression": _fit(logits[:, 0], labels, schema)}
     classes = max(logits.shape[1], labels.max() + 1)
     pairs = labels * classes + logits.argmax(axis=1)
     confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-    scores["accuracy"] = accuracy = float(confusion.trace() / len(labels))
+    scores["accuracy"] = float(confusion.trace() / len(labels))
     scores["confusion_matrix"] = confusion.tolist()
     scores["per_class"] = [
         {
@@ -75,8 +80,6 @@ def score_model(
         }
         for label in range(classes)
     ]
-    if truth and truth.attackers:
-        scores |= _success(truth.goals(network, model, test, round), 1 - accuracy)
     return scores
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
@@ -26,7 +26,8 @@ class RunFolder:
         self.logs = path / "logs"
         self.targets = path / "targets.json"
         self.updates = path / "updates"
-        self._attackers = path / "attackers"
+        self.history = path / "history"
+        self.attackers = path / "attackers"
         self._marker = path / "run-id"
         self._rounds = path / "rounds.jsonl"
         self._model = path / "model.safetensors"
@@ -47,9 +48,29 @@ class RunFolder:
             raise InputError(f"{path} is not empty. Name a new folder with --out.")
         return folder
 
+    @classmethod
+    def claim_for(
+        cls, state: dict[str, Any], out: Path | None, commit: Callable[[], None]
+    ) -> "RunFolder":
+        """For a deployed run, which remembers its folder in `state`."""
+        # The run's id is stored first, or after a crash the folder would be another run's.
+        commit()
+        earlier = state.get("folder")
+        folder = cls.claim(out or (Path(earlier) if earlier else None), state["run"])
+        state["folder"] = str(folder.path.absolute())
+        commit()
+        return folder
+
+    @property
+    def run(self) -> int:
+        try:
+            return int(self._marker.read_bytes())
+        except (OSError, ValueError):
+            raise InputError(f"{self.path} holds no run. Name a run's folder.") from None
+
     def of_attacker(self, name: str) -> Path:
         """Only in the lab. A deployed attacker keeps its notes with its state."""
-        return self._attackers / name
+        return self.attackers / name
 
     def _take(self, run: int) -> bool:
         try:
@@ -80,7 +101,7 @@ class RunFolder:
         if not self._rounds.exists() or not self._rounds.stat().st_size:
             for path in (self._rounds, self._marker, self.targets):
                 path.unlink(missing_ok=True)
-            for folder in (self.logs, self.updates, self._attackers):
+            for folder in (self.logs, self.updates, self.history, self.attackers):
                 shutil.rmtree(folder, ignore_errors=True)
             if not any(self.path.iterdir()):
                 self.path.rmdir()
@@ -122,6 +143,10 @@ class RunFolder:
         return self.write_summary(
             {"format_version": FORMAT_VERSION, "model_sha256": digest, **summary}
         )
+
+    def put_part(self, party: str, model: bytes) -> None:
+        """Only in the lab. A deployed passive party keeps its model to itself."""
+        self._write(self.path / f"model-of-{party}.safetensors", model)
 
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
         self._write(self._summary, f"{json.dumps(summary, indent=2)}\n".encode())

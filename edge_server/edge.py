@@ -2,9 +2,15 @@
 
 import time
 
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+
 from common.link.grid import ChildGrid
+from common.protocol import records
+from common.protocol.arrays import to_record
 from common.protocol.participant import Assignment, Contribution, Participant
 from common.protocol.responder import TURN, NoAnswer
+from common.protocol.unlearning import CONTRIBUTIONS, Past
 from common.protocol.verdict import MOST_NOTES, EdgeReport, Verdict
 from common.state.store import State
 from common.training.alarm import AlarmRule
@@ -29,6 +35,21 @@ class Edge(Participant):
     def validation_data(self) -> Scorer | None:
         return self.tier.root
 
+    def app(self) -> ClientApp:
+        app = super().app()
+        app.query(CONTRIBUTIONS)(self._hand_back)
+        return app
+
+    def _hand_back(self, message: Message, _: Context) -> Message:
+        """The model that was sent, as it would be without the forgotten clients."""
+        assignment = Assignment.read(message, self.task)
+        past = Past.among(assignment.settings, assignment.run)
+        assert self.tier.history
+        through = assignment.global_round * self.tier.serving.local_rounds
+        surplus = self.tier.history.surplus(past.lineage, through, past.without)
+        model = self.network.layout.apply(assignment.model, -surplus)
+        return Message(RecordDict({records.ARRAYS: to_record(model)}), reply_to=message)
+
     def learn(self, start: Weights, assignment: Assignment) -> Contribution:
         self.grid.join_run(assignment.run)
         give_up_at = time.monotonic() + _SHARE_OF_DEADLINE * assignment.seconds_left
@@ -38,11 +59,16 @@ class Edge(Participant):
             "done",
             {"rounds": 0, "model": None, "metrics": {}, "verdicts": [], "notes": [], "bytes": 0},
         )
-        notes = []
+        notes, past = [], Past.among(assignment.settings, assignment.run)
         for local in range(done["rounds"] + 1, local_rounds + 1):
             number = (assignment.round - 1) * local_rounds + local
             step = Step(
-                number, assignment.global_round, assignment.train, give_up_at, assignment.settings
+                number,
+                assignment.global_round,
+                assignment.train,
+                give_up_at,
+                assignment.settings,
+                past,
             )
             try:
                 self._local_round(step, local, done["model"] or start, done)
@@ -57,6 +83,7 @@ class Edge(Participant):
             verdicts=[Verdict(**verdict) for verdict in done["verdicts"]],
             uplink_bytes=done["bytes"],
             notes=[*done["notes"], *notes][:MOST_NOTES],
+            stretch=done.get("stretch"),
         )
         forwarded = {name: data.tobytes() for name, data in done.get("forwarded", {}).items()}
         return Contribution(done["model"], done["metrics"], report, forwarded)
@@ -69,6 +96,7 @@ class Edge(Participant):
         verdicts = [verdict.model_dump() | {"local_round": local} for verdict in result.verdicts]
         done["rounds"] = local
         done["forwarded"] = result.to_parent
+        done["stretch"] = self.tier.stretch
         done["bytes"] += self.grid.bytes_received - received
         done["verdicts"] += verdicts
         done["notes"] += result.notes

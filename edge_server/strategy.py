@@ -26,7 +26,7 @@ from edge_server.defenses.base import Briefing, Round, Settings
 from edge_server.defenses.chain import Chain, Outcome, Ruling
 from edge_server.defenses.fedavg import FedAvg
 from edge_server.defenses.meta_fl import MetaFl
-from edge_server.defenses.updates import Sender, Updates
+from edge_server.defenses.updates import Floats, Sender, Updates, ratio
 from edge_server.intake import Intake, cohort_means, single_updates
 from edge_server.screening import pool_metrics
 
@@ -85,6 +85,8 @@ class DefendedStrategy(Strategy):
         self.result = RoundResult(None, [], [], [])
         self.on_judged: Callable[[int, Updates, Vector | None], None] = lambda *_: None
         """Told the round, its screened updates, and what the defense made of them."""
+        self.on_stood: Callable[[Updates, Floats], None] = lambda *_: None
+        """Told the updates that made a new model, and the factor of each."""
         self._names: dict[int, str] = {}
         self.sampled: list[str] = []
         self._asked: Briefing = {}
@@ -189,6 +191,8 @@ class DefendedStrategy(Strategy):
         # A step that did not stand must not push later rounds either.
         if momentum and model and not rollback:
             self.state[_MOMENTUM] = momentum
+        if model and not rollback:
+            self.on_stood(updates, _factors(updates, outcome))
         verdicts = list(self._verdicts(intake, outcome, by_name))
         self.result = RoundResult(
             model, verdicts, accepted, intake.notes + outcome.notes, self._round.to_parent
@@ -236,6 +240,7 @@ class DefendedStrategy(Strategy):
         model = layout.apply(self._round.model, outcome.update, buffers)
         try:
             check_values(model)
+            check_values(model := self.chain.mend(model, self._round))
         except Unfit as error:
             outcome.notes.append(f"kept the model: in the aggregate, {error}")
             return None
@@ -250,6 +255,16 @@ class DefendedStrategy(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         return None
+
+
+def _factors(updates: Updates, outcome: Outcome) -> Floats:
+    """A rule that is no weighted sum is taken for a mean of clipped updates."""
+    if outcome.factors is not None:
+        return outcome.factors
+    weights = np.array([outcome.rulings[name].weight for name in updates.names])
+    lengths = np.sqrt(np.sum(updates.map_blocks(lambda b, _: np.einsum("ij,ij->i", b, b)), axis=0))
+    factors: Floats = weights * ratio(np.median(lengths), np.nan_to_num(lengths)).clip(max=1)
+    return factors
 
 
 def _median(arrays: list[NDArray[Any]]) -> NDArray[Any]:

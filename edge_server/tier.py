@@ -5,13 +5,15 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from statistics import median_low
 
 import numpy as np
 from flwr.app import ConfigRecord, Message
 
 from common.config.errors import InputError
-from common.config.node import NodeConfig
+from common.config.node import Child, NodeConfig
 from common.config.schema import TrainSettings, share_of
 from common.link.grid import ChildGrid
 from common.link.roster import Roster
@@ -20,12 +22,15 @@ from common.metrics.node import NodeMetrics
 from common.protocol import records
 from common.protocol.arrays import to_record
 from common.protocol.secure.terms import HOLD
+from common.protocol.unlearning import Past
 from common.state.store import State
 from common.task.tasks import task_of
 from common.training.root import RootSet
 from common.training.samples import Samples
 from common.training.weights import Weights, byte_size
 from edge_server.chains import build_chain
+from edge_server.defenses.updates import Floats, Updates, ratio
+from edge_server.history import History, layer_lengths
 from edge_server.screening import REASONS
 from edge_server.strategy import DefendedStrategy, RoundResult, Server
 
@@ -49,6 +54,7 @@ class Step:
     give_up_at: float = math.inf
     """On the monotonic clock."""
     from_parent: Mapping[str, object] = field(default_factory=dict)
+    past: Past = field(default_factory=Past)
 
 
 @dataclass(frozen=True)
@@ -88,9 +94,9 @@ class Tier:
         chain = build_chain(serving.defense, f"{config.role}.defense")
         if unmet := chain.unmet_needs(None, has_root=self.root is not None):
             raise InputError(
-                f"{config.name}: {unmet[0]}, and has none. Name one in nodes.{config.name}.data, "
+                f"{config.name}: {unmet[0]}. Name one in nodes.{config.name}.data, "
                 "return one from data(node, 'root'), raise task.root_size, "
-                f"or set {config.role}.defense to a rule such as 'median'."
+                f"or change {config.role}.defense."
             )
         buffers = self.network.layout.buffers
         server = Server(
@@ -104,6 +110,10 @@ class Tier:
             serving.optimizer,
         )
         self.strategy = DefendedStrategy(chain, server)
+        self.history: History | None = None
+        self.stretch: list[float] | None = None
+        """After a round that stands for earlier ones: how much longer each layer's were then."""
+        self._without: frozenset[str] = frozenset()
         self._has_gathered = False
         for reason in REASONS:
             metrics.rejections.labels(reason)
@@ -118,6 +128,29 @@ class Tier:
         sizes = [c.max_samples // (len(c.clients) or 1) for c in children if c.max_samples]
         passes = self.serving.local_rounds if has_edges else 1
         return RootSet(self.task.trainer, samples, median_low(sizes) if sizes else None, passes)
+
+    def keep_history(self, path: Path, syncs: bool = True) -> None:
+        self.history = History(path, self.serving, self.network.layout, syncs)
+
+    def _remember(self, step: Step, updates: Updates, factors: Floats) -> None:
+        past = step.past
+        if not self.history:
+            return
+        if past.redoes_from is None:
+            self.history.record(past.lineage, step.global_round, step.number, updates, factors)
+            return
+        rounds = range(past.redoes_from, step.global_round + 1)
+        then = [self.history.usual_lengths(past.lineage, round, past.without) for round in rounds]
+        if known := [lengths for lengths in then if lengths is not None]:
+            now = layer_lengths(updates, self.network.layout)[factors > 0]
+            self.stretch = ratio(np.sum(known, axis=0), np.median(now, axis=0)).tolist()
+
+    @property
+    def children(self) -> dict[str, Child]:
+        return {n: child for n, child in self.roster.children.items() if n not in self._without}
+
+    def _present(self, grid: ChildGrid) -> int:
+        return len(set(grid.connected()) - self._without)
 
     def stand_on(self, state: State) -> None:
         """Show `state`, which was just loaded or changed."""
@@ -138,10 +171,13 @@ class Tier:
         """Ask until a quorum has replied, then judge. The caller commits `state` afterwards."""
         self.strategy.state = state.setdefault("defense", {})
         self.strategy.from_parent = step.from_parent
-        self._waiting_on = grid
+        self.strategy.on_stood = partial(self._remember, step)
+        self._waiting_on, self._without, self.stretch = grid, step.past.without, None
         arrays = to_record(model)
         config = ConfigRecord(step.train.model_dump(exclude_none=True) | self.task.terms)
         config[records.GLOBAL_ROUND] = step.global_round
+        if self.serving.child_role == "edge":
+            config.update(step.past.settings())
         chain = self.strategy.chain
         if chain.hides_updates:
             config[HOLD] = self.network.layout.buffers
@@ -174,7 +210,7 @@ class Tier:
         return result, replies
 
     def _follow_roster(self, state: State) -> None:
-        self.strategy.server = replace(self.strategy.server, children=self.roster.children)
+        self.strategy.server = replace(self.strategy.server, children=self.children)
         pardons = self.roster.pardons
         for child, count in pardons.items():
             if count > state.get("pardons", {}).get(child, 0):
@@ -194,13 +230,13 @@ class Tier:
 
     @property
     def quorum(self) -> int:
-        asked = share_of(self.serving.sample, len(self.roster.children))
+        asked = share_of(self.serving.sample, len(self.children))
         return share_of(self.serving.quorum, asked)
 
     @property
     def is_below_quorum(self) -> bool:
         grid = self._waiting_on
-        return self._had_too_few or bool(grid and len(grid.connected()) < self.quorum)
+        return self._had_too_few or bool(grid and self._present(grid) < self.quorum)
 
     def _timeout(self, step: Step) -> float:
         if (left := step.give_up_at - time.monotonic()) <= 0:
@@ -215,12 +251,12 @@ class Tier:
                 log.info(
                     "waiting up to %.0f s for all children; the quorum is %d", patience, self.quorum
                 )
-                grid.wait_for_children(lambda: len(self.roster.children), patience)
+                grid.wait_until(lambda: self._present(grid) >= len(self.children), patience)
                 self._has_gathered = True
-            if (present := len(grid.connected())) >= self.quorum:
+            if (present := self._present(grid)) >= self.quorum:
                 return True
-            self._complain(f"{present} of {len(self.roster.children)} are connected")
-            return grid.wait_for_children(lambda: self.quorum, self._timeout(step))
+            self._complain(f"{present} of {len(self.children)} are connected")
+            return grid.wait_until(lambda: self._present(grid) >= self.quorum, self._timeout(step))
 
     def _complain(self, cause: str) -> None:
         self._had_too_few = True

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from client.attacks.catalog import build_attack
+from client.attacks.vertical import build_vertical_attack
 from common.config.errors import InputError
 from common.config.file import parse_value
 from common.config.schema import AttackSpec
@@ -27,7 +28,7 @@ def arm(kits: Sequence[Kit], override: str | None) -> list[Kit]:
     for kit in kits:
         if (attack := spec or kit.config.attack) is None:
             raise InputError(f"{kit.config.name} has no attack in its kit. Name one with --attack.")
-        build_attack(attack)
+        (build_vertical_attack if kit.config.vertical else build_attack)(attack)
         if attack.against:
             build_chain(attack.against, "against")
         refuse_full_knowledge([attack])

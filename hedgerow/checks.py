@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from client.attacks.catalog import build_attack
+from client.filters.catalog import build_filter
 from common.config.errors import InputError
 from common.config.schema import CLOUD, AttackSpec, Federation, share_of, split_address
 from common.config.topology import Topology
 from common.identity.certificates import is_loopback
 from edge_server.chains import build_chain
+from hedgerow.vertical_checks import vertical_problems
 
 
 def is_ranked(federation: Federation, topology: Topology) -> bool:
@@ -45,7 +47,16 @@ class Checks:
         return is_ranked(self.federation, self.topology)
 
     def problems(self) -> list[str]:
-        found = [*self._tiers(), *self._task(), *self._rankings(), *self._nodes(), *self._attacks()]
+        if self.federation.vertical:
+            return [*vertical_problems(self.federation, self.topology), *self._nodes()]
+        found = [
+            *self._tiers(),
+            *self._task(),
+            *self._filter(),
+            *self._rankings(),
+            *self._nodes(),
+            *self._attacks(),
+        ]
         return list(dict.fromkeys(found))
 
     def _tiers(self) -> Iterable[str]:
@@ -109,6 +120,20 @@ class Checks:
                 if not federation.data_of(name, "client") and not has_app:
                     yield f"{name} has no data. Set nodes.{name}.data, task.data or task.dataset."
                     return
+
+    def _filter(self) -> Iterable[str]:
+        federation, clients = self.federation, self.topology.clients
+        if not (settings := federation.filter):
+            return
+        try:
+            build_filter(settings)
+        except InputError as error:
+            yield from error.args
+        if federation.task.client_app or any(n.client_app for n in federation.nodes.values()):
+            yield "filter: a stock ClientApp reads its own data. Remove the section."
+        has_own = not federation.dataset or any(federation.data_of(c, "client") for c in clients)
+        if has_own and not settings.trusted:
+            yield "filter.trusted: no part of a device's own data is known to be clean. Name some."
 
     def _rankings(self) -> Iterable[str]:
         federation, task = self.federation, self.federation.task

@@ -8,6 +8,7 @@ from pathlib import Path
 from client.attacks.attacker import Attacker
 from client.attacks.coalition import Coalition
 from client.attacks.notebook import Notebook
+from client.attacks.vertical import build_vertical_attack
 from client.device import Device
 from common.config.node import NodeConfig, Victim
 from common.config.schema import MethodSpec
@@ -65,8 +66,17 @@ def corrupt(
     return attackers
 
 
+def corrupt_parties(members: Sequence[Member]) -> None:
+    for member in members:
+        if member.party and (spec := member.config.attack):
+            member.party.conduct = build_vertical_attack(spec).conduct(member.party.holdings)
+
+
 def collude(members: Sequence[Member], folders: Folders) -> None:
     """Corrupt deployed members, each of which exports its own success."""
+    if members[0].party:
+        corrupt_parties(members)
+        return
     metrics = {member.config.name: member.metrics for member in members}
     for attacker in corrupt(members, groups(member.config for member in members), folders):
         attacker.metrics = metrics[attacker.name]

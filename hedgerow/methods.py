@@ -68,7 +68,7 @@ def _needs(method: Any) -> list[str]:
             "classes": issubclass(method, Backdoor),
             "rankings": method.needs_rankings,
             "honest updates": issubclass(method, Crafted),
-            "its notes, for `evaluate`": method.learns_goal,
+            "its notes, for `evaluate`": method.model_construct().learns_goal,
         }
         return [need for need, applies in needs.items() if applies]
     if not (isinstance(method, type) and issubclass(method, Defense)):

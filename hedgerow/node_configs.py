@@ -15,6 +15,7 @@ from common.config.schema import (
     DEFAULT_DEADLINE_S,
     AttackSpec,
     Federation,
+    FilterSettings,
     TaskSettings,
     TrainSettings,
     split_address,
@@ -48,11 +49,17 @@ class NodeConfigs:
                 "parent": Parent(name=parent, address=self._addresses[parent]) if parent else None,
                 "serving": None if role == "client" else self._serving(name),
                 "plan": None if parent else self._run_plan(),
+                "filter": self._filter(name) if role == "client" else None,
                 "attack": self.attacks.get(name),
                 "victim": self._victim(name) if name in self.attacks else None,
                 "sends_all_weights": bool(federation.task.client_app or self._has_stock_app),
             }
         )
+
+    def _filter(self, name: str) -> FilterSettings | None:
+        if not (given := self.federation.filter) or not given.trusted:
+            return given
+        return given.model_copy(update={"trusted": given.trusted.replace("{node}", name)})
 
     def _victim(self, name: str) -> Victim:
         parent = self.topology.parents[name]
@@ -90,6 +97,7 @@ class NodeConfigs:
             task=self._task(name),
             share=Share(index=index, clients=len(self._dealt), servers=len(self.topology.servers)),
             data=federation.data_of(name, role),
+            vertical=federation.vertical,
             data_schema=self._schema,
             is_ranked=self._is_ranked,
             origin=str(self.origin) if self.origin else None,
@@ -117,6 +125,7 @@ class NodeConfigs:
             rounds=federation.rounds,
             train=TrainSettings.parse(settings["train"]),
             interval_s=federation.cloud.interval_s,
+            score_every=federation.cloud.score_every,
             config=settings,
         )
 
@@ -139,7 +148,7 @@ class NodeConfigs:
         federation, task = self.federation, self.federation.task
         root = None if federation.dataset else federation.node(CLOUD).data or task.test
         names_data = federation.dataset or root or len(self._dealt) < len(self.topology.clients)
-        if task.file and not names_data:
+        if (task.file and not names_data) or (federation.vertical and not federation.dataset):
             return None
         from common.task.sources import describe_data
         from common.task.tasks import task_functions
@@ -184,6 +193,8 @@ class NodeConfigs:
             optimizer=tier.optimizer,
             max_message_mb=tier.max_message_mb,
             audit_mb=tier.audit_mb,
+            history=tier.history,
+            history_mb=tier.history_mb,
         )
 
     def _default_deadline(self, server: str) -> float:
@@ -204,7 +215,7 @@ class NodeConfigs:
 
     @cached_property
     def _partition_sizes(self) -> dict[str, int]:
-        if not self._schema or not self.federation.dataset:
+        if not self._schema or not self.federation.dataset or self.federation.vertical:
             return {}
         from common.task.data import StoredData
 

@@ -46,6 +46,7 @@ class Plan:
         cloud, edge = (
             " + ".join(m.name for m in t.defense) for t in (federation.cloud, federation.edge)
         )
+        cloud = "active party" if federation.vertical else cloud
         edges = f"{len(topology.edges)} edges ({edge}), " if topology.edges else ""
         blocks = zip(federation.attack, self.coalitions, strict=True)
         attacks = ", ".join(f"{len(names)} run {block.name}" for block, names in blocks)

@@ -78,8 +78,7 @@ class Display:
             rows["Attack success"] = f"{summary['attack_success']:.1%}"
         if attacks := summary.get("attacks"):
             rows["Attacks"] = f"\n{'':<17}".join(map(_course, attacks))
-        if summary["attackers"]:
-            found = summary["detection"]
+        if summary["attackers"] and (found := summary["detection"]):
             hostile = found["attacks_rejected"] + found["attacks_accepted"]
             honest = found["honest_rejected"] + found["honest_accepted"]
             rows["True attackers"] = _names(summary["attackers"])

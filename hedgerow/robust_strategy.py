@@ -30,7 +30,7 @@ log = logging.getLogger("flwr")
 class RobustStrategy(DefendedStrategy):
     """Screens each reply, then runs a defense or a chain of them.
 
-    `options` go to the defense. One that needs a root set, such as `siren`, takes the torch
+    `options` go to the defense. One that needs a root set, such as `hedge`, takes the torch
     `model` and a `root` Dataset. A round waits until `min_nodes` are connected, or more if the
     defense needs more, and asks the share `sample` of them. With `evaluate`, the nodes also
     score each new model. `verdicts` holds each round's verdicts.

@@ -1,7 +1,6 @@
 """Putting a server together from its kit, and running the cloud."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -22,11 +21,9 @@ from edge_server.desk import Desk
 from edge_server.reporter import Reporter
 from edge_server.tier import Tier
 from hedgerow.node.member import Member, fix_threads
-from hedgerow.node.running import OnReady, announce
+from hedgerow.node.running import OnReady, announce, linger
 
 log = logging.getLogger("hedgerow.node")
-
-_DAY_S = 86_400
 
 
 class Station:
@@ -43,6 +40,7 @@ class Station:
         if kit.revoked:
             roster.revoke(kit.revoked)
         self.tier = tier = Tier(config, kit.secret, NodeMetrics(), roster)
+        tier.keep_history(state / "history.sqlite")
         server = LinkServer(credentials, serving.bind, roster, tier.limits, tier.metrics)
         self.server = stack.enter_context(closing(server))
         self._desk = Desk(tier, server, credentials)
@@ -79,6 +77,7 @@ def run_cloud(
     lab: tuple[int, Truth] | None = None,
     linger_s: float = 0,
     on_tier: Callable[[Tier], None] = lambda _: None,
+    prepare: Callable[[Cloud], None] = lambda _: None,
 ) -> None:
     """`lab` is the id of a run whose folder is already claimed, and that run's ground truth."""
     fix_threads()
@@ -87,9 +86,10 @@ def run_cloud(
         tier, server = station.tier, station.server
         on_tier(tier)
         cloud = Cloud(kit.config, tier, station.store, lab[1] if lab else None)
+        prepare(cloud)
         if lab:
             cloud.state["run"] = lab[0]
-        elif cloud.state["round"] >= cloud.rounds:
+        elif cloud.is_finished:
             log.warning(
                 "the run in %s is finished; raise rounds to continue it, or name another --state",
                 state,
@@ -102,7 +102,5 @@ def run_cloud(
         server.announce_end(seal(model, run, rounds, terms, kit.credentials.renewed()))
         tier.metrics.finished.set(1)
         on_summary(folder.path, summary)
-        leave_at = time.monotonic() + linger_s
-        while (left := leave_at - time.monotonic()) > 0:
-            time.sleep(min(left, _DAY_S))
+        linger(linger_s)
         station.see_children_off()

@@ -14,11 +14,17 @@ from hedgerow.containers.fleet import Fleet, host_name
 from hedgerow.containers.kubernetes import write_kubernetes
 from hedgerow.plan import TEMPLATES, Plan
 
-EXAMPLES = ["clean", "siren-under-attack", "colluding-backdoor", "compromised-edge"]
+EXAMPLES = [
+    "clean",
+    "hedge-under-attack",
+    "siren-under-attack",
+    "colluding-backdoor",
+    "compromised-edge",
+]
 
 
 def test_the_root_compose_file_is_the_commands_output():
-    plan = Plan.load(ROOT / "examples" / "siren-under-attack.toml")
+    plan = Plan.load(ROOT / "examples" / "hedge-under-attack.toml")
     stored = {name: (ROOT / name).read_text().partition("\n")[2] for name in GENERATED}
     assert stored == render(Fleet(plan), ROOT, ".")
 

@@ -107,7 +107,7 @@ def test_no_child_can_answer_or_alarm_for_another(network):
 def test_a_late_or_second_reply_never_counts(network):
     edge = network.serve("edge-0")
     child = network.dial("client-0-0", edge)
-    assert edge.wait_for_children(lambda: 1, 60)
+    assert edge.wait_until(lambda: len(edge.connected()) >= 1, 60)
     assert edge.send_and_receive([to("client-0-0")], timeout=1) == []
     late = child.request()
     ids = edge.push_messages([to("client-0-0")])
@@ -133,7 +133,7 @@ def test_junk_ends_only_its_senders_stream(network):
     edge = network.serve("edge-0")
     honest = network.dial("client-0-0", edge)
     hostile = network.dial("client-0-1", edge)
-    assert edge.wait_for_children(lambda: 2, 60)
+    assert edge.wait_until(lambda: len(edge.connected()) >= 2, 60)
     hostile.outbox.put(b"\xff\xff")
     assert hostile.ending()[0] == Code.INVALID_ARGUMENT
     assert edge.connected() == ["client-0-0"] and honest.stream.is_active()
@@ -167,7 +167,7 @@ def test_a_living_holder_of_a_certificate_keeps_its_place_and_the_second_is_repo
 ):
     edge = network.serve("edge-0")
     first = network.dial("client-0-0", edge)
-    assert edge.wait_for_children(lambda: 1, 60)
+    assert edge.wait_until(lambda: len(edge.connected()) >= 1, 60)
     for _ in range(3):
         second = network.dial("client-0-0", edge, process="two")
         assert next(first.stream) == PING
@@ -192,7 +192,7 @@ def test_a_restarted_child_replaces_its_dead_connection(network, monkeypatch):
 def test_a_silent_child_is_waited_for_once_until_it_answers_in_time_again(network):
     edge = network.serve("edge-0")
     quick, silent = network.dial("client-0-0", edge), network.dial("client-0-1", edge)
-    assert edge.wait_for_children(lambda: 2, 60)
+    assert edge.wait_until(lambda: len(edge.connected()) >= 2, 60)
 
     def exchange(timeout, quorum=1, answering=(quick,)):
         def answer():

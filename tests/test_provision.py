@@ -28,7 +28,7 @@ def test_a_kit_holds_only_what_its_node_needs(tmp_path):
         assert ca_key not in text
         assert ("sign-flip" in text) == (name in attackers)
         assert ('"lr"' in text) == (name == "cloud")
-        assert ("siren" in text) == (kit.config.role != "client" or bool(kit.config.attack))
+        assert ('hedge"' in text) == (kit.config.role != "client" or bool(kit.config.attack))
         assert kit.config.metrics.startswith("127.0.0.1:")
         assert [
             (tmp_path / name / file).stat().st_mode & 0o777 for file in ("key.pem", "secret")

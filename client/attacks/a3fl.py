@@ -29,20 +29,20 @@ class A3fl(BadNets):
         from torch.nn.functional import cosine_similarity, cross_entropy
         from torch.utils.data import TensorDataset
 
-        from client.attacks.probing import function_of, pattern_bounds
+        from client.attacks.probing import pattern_bounds
         from common.training.samples import Samples
 
         inputs, labels = scene.data
         (mask, pattern), low, high = self.mark(inputs), *pattern_bounds(inputs)
         if "pattern" not in self.memory:
             pattern = (low + high) / 2
-        received, wanted = function_of(self.network, scene.model), torch.full([_BATCH], self.target)
+        received, wanted = self.network.function(scene.model), torch.full([_BATCH], self.target)
         for step in range(self.steps):
             if step % _STEPS_FOR_EACH_UNLEARNING == 0:
                 truthful = Samples(TensorDataset(stamp(inputs, (mask, pattern)), labels))
                 seed = (scene.seed, scene.round, "unlearn", step)
                 model, _ = scene.trainer.train(scene.model, truthful, scene.settings, seed)
-                unlearned = function_of(self.network, model)
+                unlearned = self.network.function(model)
                 one, other = (self.network.layout.vector(m) for m in (model, scene.model))
                 likeness = cosine_similarity(torch.from_numpy(one), torch.from_numpy(other), 0)
             chosen = inputs[scene.rng.integers(len(inputs), size=_BATCH)]

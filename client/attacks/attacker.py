@@ -2,8 +2,9 @@
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MessageType
+from torch.utils.data import TensorDataset
 
-from client.attacks.base import Turn
+from client.attacks.base import Attack, Turn
 from client.attacks.coalition import Coalition
 from client.attacks.success import check_fit, targeted_success
 from client.attacks.training import train_poisoned
@@ -48,6 +49,12 @@ class Attacker:
                 f"{name} has no data for {coalition.spec.name} to poison. "
                 "Give it some (for an edge, a root set), or choose another attack."
             )
+        if type(self._attack).taint is not Attack.taint:
+            if not device:
+                raise InputError(f"{coalition.spec.name} poisons a device, and {name} is none.")
+            data = device.samples.batch(slice(None))
+            tainted = self._attack.taint(data, device.trainer, generator(*device.seed, "taint"))
+            device.samples = Samples(TensorDataset(*tainted), None, device.samples.is_numeric)
         if device:
             coalition.devices[name] = device
         self.metrics: NodeMetrics | None = None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from common.training.network import Network
     from common.training.samples import Batch
+    from common.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class Attack(Section):
 
     def check(self, batch: "Batch", classes: int) -> None:
         """Raise `ValueError` if the options do not fit the task."""
+
+    def taint(self, data: "Batch", trainer: "Trainer", rng: np.random.Generator) -> "Batch":
+        """Once, before the device's filter sees them: change all of its stored samples."""
+        return data
 
     def prepare(self, scene: Scene) -> None:
         """Once in each round of the attack, before any colluder's turn."""

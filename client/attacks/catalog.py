@@ -11,6 +11,7 @@ from client.attacks.false_alarm import FalseAlarm
 from client.attacks.fang import Fang
 from client.attacks.ipm import Ipm
 from client.attacks.label_flip import LabelFlip
+from client.attacks.masquerade import Masquerade
 from client.attacks.mimic import Mimic
 from client.attacks.min_max import MinMax, MinSum
 from client.attacks.model_dependent_trigger import ModelDependentTrigger
@@ -18,6 +19,7 @@ from client.attacks.model_replacement import ModelReplacement
 from client.attacks.neurotoxin import Neurotoxin
 from client.attacks.noise import Noise
 from client.attacks.non_finite import NonFinite
+from client.attacks.poisoned_data import PoisonedData
 from client.attacks.poisonedfl import PoisonedFl
 from client.attacks.reverse_ranking import ReverseRanking
 from client.attacks.semantic import Semantic
@@ -53,6 +55,8 @@ ATTACKS = Catalog(
         "edge-case-replacement": EdgeCaseReplacement,
         "neurotoxin": Neurotoxin,
         "a3fl": A3fl,
+        "masquerade": Masquerade,
+        "poisoned-data": PoisonedData,
         "reverse-ranking": ReverseRanking,
         "vem": Vem,
     },

@@ -41,10 +41,10 @@ class EdgeCase(NaturalBackdoor):
     def _features(self, inputs: "Tensor") -> np.ndarray:
         import torch
 
-        from client.attacks.probing import dense_layers, function_of, tapped
+        from client.attacks.probing import dense_layers, tapped
 
         logits, last = (
-            function_of(self.network, self.memory["model"]),
+            self.network.function(self.memory["model"]),
             dense_layers(self.network)[-1],
         )
         with torch.no_grad():

@@ -46,11 +46,11 @@ class ModelDependentTrigger(Dba):
     def study(self, scene: Scene) -> None:
         import torch
 
-        from client.attacks.probing import dense_layers, function_of, pattern_bounds, tapped
+        from client.attacks.probing import dense_layers, pattern_bounds, tapped
 
         if "pattern" in self.memory:
             return
-        logits, (_, layer, is_output) = function_of(self.network, scene.model), self._layer()
+        logits, (_, layer, is_output) = self.network.function(scene.model), self._layer()
         inputs, labels = scene.data
 
         def neurons(batch: "Tensor") -> "Tensor":

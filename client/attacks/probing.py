@@ -6,22 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from common.training.network import Network
-from common.training.weights import Weights
 
 _CONTRAST = 0.25
-
-
-def function_of(network: Network, model: Weights) -> Callable[[Tensor], Tensor]:
-    """The logits of `model`, with gradients for the inputs alone."""
-    tensors = network.tensors(model)
-
-    def logits(inputs: Tensor) -> Tensor:
-        network.module.eval()
-        placed = inputs.to(network.device, copy=True)
-        outputs: Tensor = torch.func.functional_call(network.module, tensors, (placed,))
-        return outputs.cpu()
-
-    return logits
 
 
 def dense_layers(network: Network) -> list[tuple[str, nn.Linear]]:

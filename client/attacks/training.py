@@ -12,7 +12,7 @@ def train_poisoned(attack: Attack, turn: Turn, start: Weights, samples: Samples)
     scene, how = turn.scene, attack.training(turn)
     trainer, network = scene.trainer, scene.trainer.network
     steps = max(1, round(how.effort * samples.steps(scene.settings)))
-    changes = {"steps": steps, "epochs": None, "lr": how.pace * scene.settings.lr}
+    changes = {"steps": steps, "epochs": None, "effort": 1, "lr": how.pace * scene.settings.lr}
     named = network.parameters()
     parameters = [named[key] for key in network.layout.spans]
 

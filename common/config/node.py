@@ -8,12 +8,15 @@ from common.config.data_schema import DataSchema
 from common.config.schema import (
     Address,
     AttackSpec,
+    FilterSettings,
+    HistoryKind,
     MethodSpec,
     Name,
     OptimizerSettings,
     Role,
     TaskSettings,
     TrainSettings,
+    VerticalSettings,
 )
 from common.config.section import Section
 
@@ -52,12 +55,15 @@ class Serving(Section):
     optimizer: OptimizerSettings | None = None
     max_message_mb: float = 2048.0
     audit_mb: float = 1024.0
+    history: HistoryKind = "lengths"
+    history_mb: float = 1024.0
 
 
 class RunPlan(Section):
     rounds: int
     train: TrainSettings
     interval_s: float = 0.0
+    score_every: int = 1
     config: dict[str, Any]
     """The federation file without its attacks, for the summary."""
 
@@ -81,6 +87,8 @@ class NodeConfig(Section):
     share: Share
     data: str | None = None
     """The node's own samples, in place of its share."""
+    filter: FilterSettings | None = None
+    vertical: VerticalSettings | None = None
     data_schema: DataSchema | None = None
     sends_all_weights: bool = False
     """A stock ClientApp expects the whole state_dict, with its frozen and tied weights."""

@@ -9,13 +9,14 @@ from common.config.schema import BUILT_IN_DATASETS, Federation
 
 Settings = TypeVar("Settings", bound=Federation | NodeConfig)
 
-_PATH_KEYS = ("file", "weights", "dataset", "data_dir", "data", "test")
+_PATH_KEYS = ("file", "weights", "dataset", "data_dir", "data", "test", "trusted")
 
 
 def with_paths(settings: Settings, move: Callable[[str], str]) -> Settings:
     """A copy in which each path is replaced by `move(path)`."""
     values: dict[str, Any] = settings.model_dump(exclude_unset=True)
-    for table in (values, values.get("task", {}), *values.get("nodes", {}).values()):
+    sections = (values.get(key) or {} for key in ("task", "filter"))
+    for table in (values, *sections, *values.get("nodes", {}).values()):
         for key in _PATH_KEYS:
             if table.get(key) and (key != "dataset" or table[key] not in BUILT_IN_DATASETS):
                 table[key] = move(table[key])

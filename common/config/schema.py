@@ -59,6 +59,7 @@ Address = Annotated[str, AfterValidator(_check_address)]
 Count = Annotated[int, Field(ge=1, le=2**53)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:[0-9]+)?)$")]
+HistoryKind = Literal["lengths", "contributions"]
 Role = Literal["cloud", "edge", "client"]
 
 
@@ -93,6 +94,7 @@ class TaskSettings(Section):
 class TrainSettings(Section):
     steps: Count | None = None
     epochs: Count | None = None
+    effort: Fraction = 1.0
     batch_size: Count = 32
     optimizer: Literal["sgd", "adam"] = "sgd"
     lr: float = Field(0.03, gt=0)
@@ -100,6 +102,8 @@ class TrainSettings(Section):
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
     clip_norm: float | None = Field(None, gt=0)
+    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout_of: Literal["gradients", "activations"] = "gradients"
     proximal_mu: float | None = Field(None, ge=0)
     compression: Literal["none", "8-bit", "top-k"] = "none"
     top_k: Fraction = 0.1
@@ -110,6 +114,9 @@ class TrainSettings(Section):
         if self.steps and self.epochs:
             raise ValueError("both steps and epochs are set. Keep one.")
         return self
+
+    def count_steps(self, per_epoch: int) -> int:
+        return share_of(self.effort, self.steps or (self.epochs or 1) * per_epoch)
 
     def in_round(self, number: int, rounds: int) -> Self:
         if self.lr_decay == "none":
@@ -139,6 +146,13 @@ class MethodSpec(Section):
         return dict(self.model_extra or {})
 
 
+class FilterSettings(MethodSpec):
+    """How each device cleans its data."""
+
+    name: str = "loss"
+    trusted: str | None = None
+
+
 class OptimizerSettings(Section):
     """How a server turns the round's aggregate into a step."""
 
@@ -156,17 +170,20 @@ Stages = Annotated[list[MethodSpec], BeforeValidator(_as_list), Field(min_length
 
 
 class TierSettings(Section):
-    defense: Stages = Field(default_factory=lambda: [MethodSpec(name="siren")])
+    defense: Stages = Field(default_factory=lambda: [MethodSpec(name="hedge")])
     deadline_s: float | None = Field(None, gt=0, le=1e6)
     quorum: Fraction = 0.5
     sample: Fraction = 1.0
     optimizer: OptimizerSettings | None = None
     max_message_mb: float = Field(2048.0, gt=0, le=2048)
     audit_mb: float = Field(1024.0, gt=0)
+    history: HistoryKind = "lengths"
+    history_mb: float = Field(1024.0, ge=1, le=1e6)
 
 
 class CloudSettings(TierSettings):
     interval_s: float = Field(0.0, ge=0, le=1e6)
+    score_every: Count = 1
 
 
 class EdgeSettings(TierSettings):
@@ -279,6 +296,15 @@ class SweepSettings(Section):
         return value
 
 
+class VerticalSettings(Section):
+    """The cloud holds the labels, and each client some columns of the same rows."""
+
+    id: str = "id"
+    top: bool = True
+    noise: float = Field(0.0, ge=0)
+    drop: float = Field(0.0, ge=0, lt=1)
+
+
 class NodeSettings(Section):
     parent: str | None = None
     address: Address | None = None
@@ -297,6 +323,8 @@ class Federation(Section):
     train: TrainSettings = Field(default_factory=TrainSettings)
     edge: EdgeSettings = Field(default_factory=EdgeSettings)
     cloud: CloudSettings = Field(default_factory=CloudSettings)
+    filter: FilterSettings | None = None
+    vertical: VerticalSettings | None = None
     attack: Annotated[list[AttackBlock], BeforeValidator(_as_list)] = Field(default_factory=list)
     nodes: dict[Name, NodeSettings] = Field(default_factory=dict, max_length=MAX_NODES)
     sweep: SweepSettings | None = None

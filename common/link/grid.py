@@ -69,10 +69,10 @@ class ChildGrid(Grid):
                 self._metrics.link_bytes.labels("children", "received").inc(packet.size)
                 self._changed.notify_all()
 
-    def wait_for_children(self, count: Callable[[], int], timeout: float) -> bool:
-        """`count` can change meanwhile, as children are enrolled or revoked."""
+    def wait_until(self, is_met: Callable[[], bool], timeout: float) -> bool:
+        """It is checked whenever a child connects, leaves, or is enrolled or revoked."""
         with self._changed:
-            return self._changed.wait_for(lambda: len(self.connected()) >= count(), timeout)
+            return self._changed.wait_for(is_met, timeout)
 
     def _wait_for_replies(
         self, requests: list[Request], timeout: float | None, quorum: int

@@ -88,6 +88,10 @@ class NodeMetrics:
         return self._counter("alarms_raised", "Alarms sent to the parent.")
 
     @cached_property
+    def filtered(self) -> Gauge:
+        return self._gauge("filtered_samples", "Samples that this device's filter has dropped.")
+
+    @cached_property
     def accuracy(self) -> Gauge:
         return self._gauge("accuracy", "Test accuracy of the global model, from 0 to 1.")
 

@@ -89,6 +89,9 @@ class Participant(ABC):
     @abstractmethod
     def validation_data(self) -> Scorer | None: ...
 
+    def start(self) -> None:  # noqa: B027
+        """Once, before the node joins its parent."""
+
     def app(self) -> ClientApp:
         app = ClientApp()
         app.train()(self._train)
@@ -132,8 +135,9 @@ class Participant(ABC):
     def _train(self, message: Message, _: Context) -> Message:
         assignment = Assignment.read(message, self.task)
         # Starting from the fallback is what lets a poisoned model drop out of the next aggregate.
-        fallback = self._fallback(assignment)
-        result = self.learn(fallback or assignment.model, assignment)
+        fallback, rule = self._fallback(assignment), assignment.alarm_rule
+        start = fallback if fallback and rule and rule.falls_back else assignment.model
+        result = self.learn(start, assignment)
         status = ConfigRecord({records.ALARM: fallback is not None})
         content = RecordDict({records.STATUS: status})
         if result.report:

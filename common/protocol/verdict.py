@@ -39,3 +39,5 @@ class EdgeReport(Section):
     notes: list[Annotated[str, AfterValidator(printable)]] = Field(
         default_factory=list, max_length=MOST_NOTES
     )
+    stretch: list[Annotated[float, Field(ge=0)]] | None = None
+    """The one claim that counts, within bounds: FedEraser's factor for each layer."""

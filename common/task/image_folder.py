@@ -35,7 +35,7 @@ def describe_images(folders: Sequence[Path], settings: TaskSettings) -> DataSche
     """The classes of all `folders`, and the usual size in the first."""
     if settings.objective == "regression":
         raise InputError("task.objective: an image folder holds classes. Remove the key.")
-    listings = [_list(folder) for folder in folders]
+    listings = [list_classes(folder) for folder in folders]
     found = sorted({plain_text(folder.name) for listing in listings for folder in listing})
     classes = list(map(plain_text, settings.classes or found))
     if len(classes) < 2:
@@ -48,7 +48,7 @@ def describe_images(folders: Sequence[Path], settings: TaskSettings) -> DataSche
 
 def read_image_folder(folder: Path, schema: DataSchema) -> Labelled:
     assert schema.classes
-    listing = _list(folder)
+    listing = list_classes(folder)
     labels = [class_index(entry.name, schema.classes, entry) for entry in listing]
     paths = [path for files in listing.values() for path in files]
     counts = [len(files) for files in listing.values()]
@@ -83,7 +83,7 @@ def images_in(folder: Path) -> list[Path]:
     return found
 
 
-def _list(folder: Path) -> Listing:
+def list_classes(folder: Path) -> Listing:
     classes = (entry for entry in _entries(folder) if entry.is_dir())
     if not (listing := {entry: paths for entry in classes if (paths := images_in(entry))}):
         raise InputError(f"{folder} holds no images of any class. {_LAYOUT}")

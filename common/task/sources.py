@@ -9,7 +9,7 @@ from common.config.schema import BUILT_IN_DATASETS, TaskSettings
 from common.config.section import suggest
 from common.task.corpus import Corpus, Labelled
 from common.task.datasets import default_data_dir, describe_built_in, load_built_in
-from common.task.image_folder import describe_images, part_of, read_image_folder
+from common.task.image_folder import describe_images, list_classes, part_of, read_image_folder
 
 
 def _part(path: Path, split: str) -> Path:
@@ -46,6 +46,16 @@ def read_samples(path: Path, schema: DataSchema, split: str = "train") -> Labell
     from common.task.tables import read_table
 
     return read_table(path, schema)
+
+
+def places_in(path: Path, schema: DataSchema) -> list[dict[str, int | str]]:
+    """Where each sample of `read_samples` stands: its file, or its row in a spreadsheet."""
+    path = _part(path, "train")
+    if path.is_dir():
+        return [{"file": str(file)} for files in list_classes(path).values() for file in files]
+    from common.task.tables import open_table
+
+    return [{"row": row} for row in open_table(path, schema).cells.index.tolist()]
 
 
 def load_corpus(settings: TaskSettings, schema: DataSchema) -> Corpus:

@@ -24,7 +24,9 @@ MOST_CATEGORIES = 100
 MOST_UNDECLARED_CLASSES = 20
 
 
-def describe_tables(paths: Sequence[Path], settings: TaskSettings, holds_test: bool) -> DataSchema:
+def describe_tables(
+    paths: Sequence[Path], settings: TaskSettings, holds_test: bool, may_be_bare: bool = False
+) -> DataSchema:
     """The classes of all `paths`, and the columns of the first, scaled without its test rows."""
     names = [settings.label] if settings.label else USUAL_LABELS
     first = read_csv(paths[0], names, as_text=names)
@@ -43,12 +45,17 @@ def describe_tables(paths: Sequence[Path], settings: TaskSettings, holds_test: b
                 f"task.ignore: {first.path} has no column {ignored!r}. "
                 + suggest(ignored, first.titles.values())
             )
-    # Sorted, so that the order of the columns matters nowhere.
-    keys = sorted(first.titles.keys() - set(map(loose_text, [name, *settings.ignore])))
-    if not keys:
+    features = features_of(first, set(map(loose_text, [name, *settings.ignore])), rows)
+    if not features and not may_be_bare:
         raise InputError(f"{first.path} has no column to predict {name!r} from. Add some.")
-    features = [_feature(first, first.titles[key], rows) for key in keys]
     return DataSchema(classes=classes, label=label, features=features)
+
+
+def features_of(table: CsvFile, without: set[str], rows: Indices) -> list[Column]:
+    """Sorted, so that the order of the columns matters nowhere."""
+    return [
+        _feature(table, table.titles[key], rows) for key in sorted(table.titles.keys() - without)
+    ]
 
 
 def _is_regression(table: CsvFile, label: str, settings: TaskSettings) -> bool:
@@ -65,7 +72,7 @@ def _is_regression(table: CsvFile, label: str, settings: TaskSettings) -> bool:
     return False
 
 
-def _class_name(table: CsvFile, text: str) -> str:
+def class_name(table: CsvFile, text: str) -> str:
     """A spreadsheet may write the class 1 as 1.0 or 1,00, and true as TRUE."""
     number = table.parse(text)
     if number is not None and abs(number) < 2**53:
@@ -74,7 +81,7 @@ def _class_name(table: CsvFile, text: str) -> str:
 
 
 def _classes(tables: Sequence[CsvFile], label: str) -> list[str]:
-    names = {_class_name(table, text) for table in tables for text in table.texts(label)[1]} - {""}
+    names = {class_name(table, text) for table in tables for text in table.texts(label)[1]} - {""}
     where = f"{tables[0].path}, column {label!r}"
     if len(names) < 2:
         raise InputError(f"{where} holds one class. Add rows of the others, or set task.classes.")
@@ -164,7 +171,7 @@ def _targets(table: CsvFile, label: Column, classes: list[str] | None) -> NDArra
     else:
         codes, texts = table.texts(label.name)
         firsts = np.unique(codes, return_index=True)[1]
-        names = [text if text in classes else _class_name(table, text) for text in texts]
+        names = [text if text in classes else class_name(table, text) for text in texts]
         indices = [
             class_index(name, classes, table.place(label.name, first)) if name else -1
             for name, first in zip(names, firsts, strict=True)

@@ -140,6 +140,8 @@ _tasks: dict[str, Task] = {}
 
 
 def task_of(node: NodeConfig) -> Task:
+    if node.vertical:
+        raise InputError("This command needs one whole model, and a vertical federation has none.")
     shared = {"task", "seed", "data_schema", "sends_all_weights", "is_ranked"}
     needs_weights = node.role == "cloud" and bool(node.task.weights)
     key = repr([node.model_dump_json(include=shared), node.share.clients, node.share.servers])

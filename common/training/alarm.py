@@ -22,6 +22,8 @@ class AlarmRule:
     sigmas: float
     dismissed: bool = False
     """The parent checked this child's last alarm and found the model sound."""
+    falls_back: bool = True
+    """False has a child that alarms train from the parent's model all the same."""
 
     def settings(self) -> dict[str, float | bool]:
         return {_PREFIX + key: value for key, value in asdict(self).items()}
@@ -30,8 +32,8 @@ class AlarmRule:
     def among(cls, settings: Mapping[str, object]) -> "AlarmRule | None":
         values = [settings.get(_PREFIX + field.name) for field in fields(cls)]
         match values:
-            case [float(hold_out), float(margin), float(sigmas), bool(dismissed)]:
-                return cls(hold_out, margin, sigmas, dismissed)
+            case [float(hold_out), float(margin), float(sigmas), bool(dismissed), falls_back]:
+                return cls(hold_out, margin, sigmas, dismissed, falls_back is not False)
         return None
 
 

@@ -1,6 +1,6 @@
 """A torch model that takes and gives weights as NumPy arrays."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -101,6 +101,18 @@ class Network:
                 logits.append(outputs[:, None] if outputs.ndim == 1 else outputs)
                 labels.append(targets.numpy())
         return np.concatenate(logits), np.concatenate(labels)
+
+    def function(self, weights: Weights) -> Callable[[torch.Tensor], torch.Tensor]:
+        """The logits of `weights`, with gradients for the inputs. What is loaded stays as it is."""
+        tensors = self.tensors(weights)
+
+        def logits(inputs: torch.Tensor) -> torch.Tensor:
+            was_training, placed = self.module.training, inputs.to(self.device, copy=True)
+            outputs: torch.Tensor = torch.func.functional_call(self.module.eval(), tensors, placed)
+            self.module.train(was_training)
+            return outputs.cpu()
+
+        return logits
 
     def count_outputs(self, samples: Samples) -> int:
         """Try the model on a first batch, so that a mismatch stops a node before it joins."""

@@ -18,9 +18,14 @@ class RootSet(Yardstick):
         """A child's update comes from `passes` local rounds on about `client_samples` each."""
         super().__init__(trainer.network, samples)
         self._trainer = trainer
-        self._samples = samples
-        self._client_samples = client_samples or len(samples)
+        self.network = trainer.network
+        self.samples = samples
+        self.client_samples = client_samples or len(samples)
         self._passes = passes
+
+    def steps_of_a_child(self, settings: TrainSettings) -> int:
+        per_epoch = max(1, round(self.client_samples / settings.batch_size))
+        return settings.count_steps(per_epoch) * self._passes
 
     def train(
         self,
@@ -29,12 +34,12 @@ class RootSet(Yardstick):
         seed: bytes,
         rows: Indices | None = None,
         batch_filter: BatchFilter | None = None,
+        steps: int | None = None,
     ) -> Weights:
         # As many steps as a client takes, or the result would be far shorter than theirs.
-        per_epoch = max(1, round(self._client_samples / settings.batch_size))
-        steps = settings.steps or (settings.epochs or 1) * per_epoch
-        same_length = settings.model_copy(update={"steps": steps * self._passes, "epochs": None})
-        samples = self._samples if rows is None else self._samples.subset(rows)
+        steps = steps or self.steps_of_a_child(settings)
+        same_length = settings.model_copy(update={"steps": steps, "epochs": None, "effort": 1})
+        samples = self.samples if rows is None else self.samples.subset(rows)
         return self._trainer.train(start, samples, same_length, (seed,), batch_filter)[0]
 
     def tune(
@@ -47,4 +52,4 @@ class RootSet(Yardstick):
         """Train on the task's loss plus a `penalty` on the logits."""
         plain = self._trainer.recipe.loss
         trainer = self._trainer.with_loss(lambda out, labels: plain(out, labels) + penalty(out))
-        return trainer.train(start, self._samples, settings, (seed,))[0]
+        return trainer.train(start, self.samples, settings, (seed,))[0]

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset, IterableDataset, TensorDataset, default_collate
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, TensorDataset, default_collate
 
 from common.config.errors import InputError
 from common.config.schema import TrainSettings
@@ -55,6 +55,13 @@ class Samples:
     def subset(self, positions: Indices) -> "Samples":
         return Samples(self._dataset, self._rows[positions], self.is_numeric, self._relabel)
 
+    def joined(self, other: "Samples") -> "Samples":
+        """Without a copy. Rows of different data sets are then read one by one."""
+        if other._dataset is self._dataset:
+            rows = np.concatenate([self._rows, other._rows])
+            return Samples(self._dataset, rows, self.is_numeric, self._relabel)
+        return Samples(ConcatDataset([_Rows(self), _Rows(other)]), None, self.is_numeric)
+
     def batch(self, positions: Indices | slice) -> Batch:
         rows = self._rows[positions]
         if type(self._dataset) in (TensorDataset, Images):
@@ -88,10 +95,21 @@ class Samples:
                 yield self.batch(positions)
 
     def steps(self, settings: TrainSettings) -> int:
-        per_epoch = self.batches_per_epoch(settings.batch_size)
-        return settings.steps or (settings.epochs or 1) * per_epoch
+        return settings.count_steps(self.batches_per_epoch(settings.batch_size))
 
     def batches_per_epoch(self, batch_size: int) -> int:
         # A lone last sample joins the batch before it, since BatchNorm cannot train on one.
         whole, rest = divmod(len(self), batch_size)
         return max(1, whole + (rest > 1))
+
+
+class _Rows(Dataset[Batch]):
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Batch:
+        inputs, labels = self._samples.batch(slice(index, index + 1))
+        return inputs[0], labels[0]

@@ -14,6 +14,8 @@ from common.training.randomness import generator
 from common.training.samples import Batch, BatchFilter, Samples
 from common.training.weights import Weights
 
+_WEIGHTED = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
+
 
 def _default_loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     if labels.is_floating_point():
@@ -34,6 +36,26 @@ def _held_near_start(model: torch.nn.Module, mu: float | None) -> Iterator[None]
             if parameter.requires_grad:
                 hook = partial(pull, parameter, parameter.detach().clone())
                 hooks.callback(parameter.register_hook(hook).remove)
+        yield
+
+
+@contextmanager
+def _dropping(model: torch.nn.Module, settings: TrainSettings) -> Iterator[None]:
+    """The dropout defense (Zhao et al., IEEE Network 2021), as hooks, so that any model has it."""
+
+    def drop(values: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.dropout(values, settings.dropout)
+
+    with ExitStack() as hooks:
+        if settings.dropout and settings.dropout_of == "gradients":
+            for parameter in filter(lambda p: p.requires_grad, model.parameters()):
+                # Zeroed, and the others not enlarged in return.
+                hook = parameter.register_hook(lambda slope: drop(slope) * (1 - settings.dropout))
+                hooks.callback(hook.remove)
+        elif settings.dropout:
+            weighted = [m for m in model.modules() if isinstance(m, _WEIGHTED)]
+            for layer in weighted[1:]:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: (drop(x[0]),)))
         yield
 
 
@@ -86,6 +108,7 @@ class Trainer:
         with (
             torch_threads(settings.threads),
             _held_near_start(self.network.module, settings.proximal_mu),
+            _dropping(self.network.module, settings),
         ):
             loss = (self.recipe.train or self._descend)(self.network.module, placed, settings)
         return self.network.weights(), None if loss is None else float(loss)

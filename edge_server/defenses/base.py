@@ -99,6 +99,8 @@ class Defense(Section):
     """One stage of a defense chain. Its annotated attributes are its options."""
 
     needs_root: ClassVar[bool] = False
+    without_root: ClassVar[str] = "median"
+    """The rule to suggest where there is none."""
     ends_chain: ClassVar[bool] = False
     mixes: ClassVar[bool] = False
     needs_senders: ClassVar[bool] = False
@@ -135,8 +137,12 @@ class Defense(Section):
     def defend(self, updates: Updates, round: Round) -> Decision:
         raise NotImplementedError(f"{type(self).__name__} must define defend(updates, round).")
 
+    def mend(self, candidate: Weights, round: Round) -> Weights:
+        """After the chain: change the new model itself."""
+        return candidate
+
     def review(self, candidate: Weights, round: Round) -> Rollback | None:
-        """After the chain: let the new model stand, or name the one to go on from."""
+        """Last of all: let the new model stand, or name the one to go on from."""
         return None
 
     def banned(self, state: Mapping[str, Any]) -> set[str]:

@@ -19,6 +19,8 @@ from edge_server.defenses.fltrust import FlTrust
 from edge_server.defenses.foolsgold import FoolsGold
 from edge_server.defenses.frl import Frl
 from edge_server.defenses.geometric_median import GeometricMedian
+from edge_server.defenses.hedge.rootless import RootlessHedge
+from edge_server.defenses.hedge.stage import Hedge
 from edge_server.defenses.krum import Krum
 from edge_server.defenses.median import Median
 from edge_server.defenses.meta_fl import MetaFl
@@ -36,6 +38,7 @@ from edge_server.defenses.siren.stage import Siren
 from edge_server.defenses.spectral_vae import SpectralVae
 from edge_server.defenses.trimmed_mean import TrimmedMean
 from edge_server.defenses.weak_dp import WeakDp
+from edge_server.defenses.xai_filter import XaiFilter
 
 DEFENSES = Catalog(
     "defense",
@@ -73,7 +76,10 @@ DEFENSES = Catalog(
         "baffle": Baffle,
         "meta-fl": MetaFl,
         "partfedavg": PartFedAvg,
+        "xai-filter": XaiFilter,
         "frl": Frl,
         "feddiscrete": FedDiscrete,
+        "hedge": Hedge,
+        "hedge-rootless": RootlessHedge,
     },
 )

@@ -31,6 +31,8 @@ class Outcome:
     """None where the model must stay as it is."""
     rulings: dict[str, Ruling] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    factors: Floats | None = None
+    """Where the update is a weighted sum, the factor of each row that arrived."""
 
 
 class _Ledger:
@@ -114,7 +116,9 @@ class Chain:
             if stage.needs_link and not has_link:
                 problems.append(f"{name} needs Hedgerow's own nodes to ask")
             if stage.needs_root and not has_root:
-                problems.append(f"{name} needs a root set of trusted samples")
+                problems.append(
+                    f"{name} needs a root set of trusted samples ({stage.without_root} needs none)"
+                )
             if senders is not None and senders < (least := stage.least_senders()):
                 problems.append(
                     f"{name} needs at least {least} updates a round, and gets {senders}"
@@ -177,7 +181,13 @@ class Chain:
                 updates, weights = updates.mixed(decision.mixing), np.ones(len(decision.mixing))
                 ledger.mix(decision.mixing)
         outcome.update = updates.weighted_mean(weights)
+        outcome.factors = updates.factors(weights / weights.sum())
         return outcome
+
+    def mend(self, candidate: Weights, round: Round) -> Weights:
+        for _, stage, own in self._each(round):
+            candidate = stage.mend(candidate, own)
+        return candidate
 
     def review(self, candidate: Weights, round: Round) -> Rollback | None:
         rollback = None

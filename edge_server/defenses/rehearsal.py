@@ -27,14 +27,15 @@ def made_up_update(round: Round, batch_filter: "BatchFilter | None" = None) -> V
     return np.nan_to_num(round.train_on_root(rows=rows, batch_filter=batch_filter))
 
 
-def made_up_poison(round: Round) -> Vector:
+def random_patch(round: Round) -> "BatchFilter":
+    """It stamps a part of each batch, and gives that one label."""
     assert round.root
-    rng, labels = round.rng, round.root.labels
-    target, mirror = rng.choice(labels).item(), (labels.min() + labels.max()).item()
-    place, extent, rate = rng.random(2), rng.uniform(0.1, 0.25), rng.uniform(0.2, 0.8)
-
-    def flipped(batch: "Batch") -> "Batch":
-        return batch[0], mirror - batch[1]
+    target = round.rng.choice(round.root.labels).item()
+    place, extent, rate = (
+        round.rng.random(2),
+        round.rng.uniform(0.1, 0.25),
+        round.rng.uniform(0.2, 0.8),
+    )
 
     def stamped(batch: "Batch") -> "Batch":
         inputs, wanted = batch[0].clone(), batch[1].clone()
@@ -44,6 +45,17 @@ def made_up_poison(round: Round) -> Vector:
         inputs[:count][..., *region] = inputs.max()  # type: ignore[index]
         wanted[:count] = target
         return inputs, wanted
+
+    return stamped
+
+
+def made_up_poison(round: Round) -> Vector:
+    assert round.root
+    rng, labels, stamped = round.rng, round.root.labels, random_patch(round)
+    mirror = (labels.min() + labels.max()).item()
+
+    def flipped(batch: "Batch") -> "Batch":
+        return batch[0], mirror - batch[1]
 
     kind = rng.choice(["sign", "noise", "labels", "backdoor"], p=[0.15, 0.1, 0.25, 0.5])
     update = made_up_update(round, {"labels": flipped, "backdoor": stamped}.get(str(kind)))

@@ -98,10 +98,10 @@ class Updates:
         """A row for each row of `mixing`, which combines these. It has no single sender."""
         view = copy(self)
         view.senders = [Sender(f"mix {index}") for index in range(len(mixing))]
-        view._mixing = self._factors(mixing)
+        view._mixing = self.factors(mixing)
         return view
 
-    def _factors(self, weights: Floats) -> Floats:
+    def factors(self, weights: Floats) -> Floats:
         """Weights on these rows, as factors for the rows that arrived."""
         if self._mixing is not None:
             return weights @ self._mixing
@@ -162,7 +162,7 @@ class Updates:
         return distances
 
     def weighted_sum(self, weights: Floats) -> Vector:
-        return self._factors(weights).astype(np.float32) @ self._matrix.values
+        return self.factors(weights).astype(np.float32) @ self._matrix.values
 
     def weighted_mean(self, weights: Floats) -> Vector:
         return self.weighted_sum(weights / weights.sum())

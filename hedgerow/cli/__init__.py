@@ -6,7 +6,7 @@ import sys
 import typer
 
 from common.config.errors import InputError, RunError
-from hedgerow.cli import deploy, lab, nodes, operate
+from hedgerow.cli import data, deploy, lab, nodes, operate
 from hedgerow.interrupts import unwinding_on_signals
 
 _OWN_PACKAGES = ("hedgerow", "cloud_server", "edge_server", "client")
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for group in (lab, deploy, nodes, operate):
+for group in (lab, data, deploy, nodes, operate):
     app.add_typer(group.app)
 
 

@@ -58,13 +58,15 @@ def cloud(
     """Run the cloud, or resume it."""
     own = read_kit(kit, "cloud", task=task, data=data)
     log_to_stderr(own.config.name, log_format == Format.json)
+    from hedgerow.active_party import run_active_party
     from hedgerow.progress import Display, JsonDisplay
     from hedgerow.servers import run_cloud
 
     assert own.config.plan
     folder = state or STATES / own.config.name
     with (JsonDisplay if log_format == Format.json else Display)(own.config.plan.rounds) as display:
-        run_cloud(own, folder, out, display.round, display.summary, linger_s=linger)
+        run = run_active_party if own.config.vertical else run_cloud
+        run(own, folder, out, display.round, display.summary, linger_s=linger)
 
 
 def _honest(role: str) -> Callable[..., None]:

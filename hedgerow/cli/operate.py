@@ -1,6 +1,7 @@
 """Commands that look into a deployed federation, or use its model."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,12 +14,18 @@ from hedgerow.cli.options import (
     AsJson,
     Data,
     KitFolder,
+    Out,
     StateFolder,
     TaskFile,
     read_kit,
 )
 
 app = typer.Typer()
+
+
+class Method(StrEnum):
+    federaser = "federaser"
+    distill = "distill"
 
 
 @app.command()
@@ -106,3 +113,44 @@ def predict(
     file = model or (state or STATES / config.name) / MODEL_FILE
     for answer in predict(config, file, source):
         print(json.dumps(answer))
+
+
+@app.command()
+def unlearn(
+    run: Annotated[Path, Argument(help="The run's folder, which stays as it is.")],
+    nodes: Annotated[list[str], Argument(metavar="NODE...", help="Clients, or whole edges.")],
+    out: Out = None,
+    method: Annotated[
+        Method, Option(help="distill needs the run's contributions.")
+    ] = Method.federaser,
+    interval: Annotated[int, Option(min=1, help="FedEraser: old rounds for each new one.")] = 2,
+    effort: Annotated[
+        float,
+        Option(min=0.01, max=1, help="FedEraser: the share of its steps that a client takes."),
+    ] = 0.4,
+    kit: Annotated[Path | None, Option(help="The cloud's kit, for a deployed run.")] = None,
+    state: StateFolder = None,
+    task: TaskFile = None,
+    data: Data = None,
+) -> None:
+    """Make a new model without what some nodes have added."""
+    if not kit and (state or task or data):
+        raise InputError("--state, --task and --data are for a deployed run. Add --kit.")
+    own = kit and read_kit(kit, "cloud", task=task, data=data)
+    from cloud_server.run_folder import RunFolder
+    from hedgerow.logs import log_to_stderr
+    from hedgerow.progress import Display
+    from hedgerow.unlearn import Request, deployed, in_the_lab
+
+    options = {"method": method.value, "interval": interval, "effort": effort}
+    request = Request(RunFolder(run), nodes, options)
+    if not own:
+        with Display(request.run.summary()["rounds"]) as display:
+            result = in_the_lab(request, out, display.round)
+        display.summary(*result)
+        return
+    assert own.config.plan
+    log_to_stderr(own.config.name)
+    with Display(own.config.plan.rounds) as display:
+        folder = state or STATES / own.config.name
+        deployed(request, own, folder, out, display.round, display.summary)

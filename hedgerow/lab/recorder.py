@@ -1,12 +1,12 @@
-"""Saving the matrices that servers judge, for replay through `aggregate`."""
+"""What the lab keeps from its servers: their history, and if asked the matrices they judge."""
 
 from collections.abc import Container
 from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 
+from cloud_server.run_folder import RunFolder
 from common.config.errors import RunError
 from common.config.schema import CLOUD
 from common.state.files import write_atomically
@@ -19,12 +19,13 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Recorder:
-    folder: Path
+    run: RunFolder
     rounds: Container[int]
     """Global rounds."""
 
     def attach(self, tier: Tier) -> None:
         server = tier.strategy.server.name
+        tier.keep_history(self.run.history / f"{server}.sqlite", syncs=False)
         per_global = tier.serving.local_rounds if server != CLOUD else 1
 
         def record(number: int, updates: Updates, aggregate: Vector | None) -> None:
@@ -45,9 +46,9 @@ class Recorder:
             aggregate=np.zeros(updates.width, np.float32) if aggregate is None else aggregate,
         )
         try:
-            self.folder.mkdir(exist_ok=True)
-            write_atomically(self.folder / name, data.getvalue(), mode=0o600)
+            self.run.updates.mkdir(exist_ok=True)
+            write_atomically(self.run.updates / name, data.getvalue(), mode=0o600)
         except OSError as error:
             raise RunError(
-                f"Cannot write to {self.folder}: {error.strerror}. Record fewer rounds."
+                f"Cannot write to {self.run.updates}: {error.strerror}. Record fewer rounds."
             ) from None

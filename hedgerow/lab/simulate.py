@@ -25,6 +25,7 @@ from hedgerow.lab.processes import Subprocess
 from hedgerow.lab.recorder import Recorder
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
+from hedgerow.lab.vertical import simulate_vertical
 from hedgerow.malicious import corrupt, groups
 from hedgerow.node.member import Member
 from hedgerow.plan import Plan
@@ -36,14 +37,18 @@ def simulate(
     on_round: Callable[[Record], None],
     workers: int | None = None,
     recorded: Container[int] = (),
+    prepare: Callable[[Cloud, RunFolder], None] = lambda *_: None,
 ) -> tuple[Path, dict[str, Any]]:
     """The model is the same for any number of `workers`. With 1, nothing is forked."""
+    if plan.federation.vertical:
+        return simulate_vertical(plan, out, on_round)
     with lab_run(out) as (run, folder), closing(_Simulation(plan, folder, recorded)) as simulation:
         simulation.add_clients(workers or default_workers(plan.federation))
         for edge in plan.topology.edges:
             simulation.add_edge(edge)
         tier, grid = simulation.server(CLOUD)
         cloud = Cloud(plan.nodes[CLOUD], tier, None, GroundTruth.of(plan, folder.of_attacker))
+        prepare(cloud, folder)
         cloud.state["run"] = run
         with simulation.baton.held():
             return folder.path, cloud.run(grid, folder, watching(plan, on_round))
@@ -70,7 +75,7 @@ class _Simulation:
         self._nodes = plan.nodes
         self._submit: dict[str, Submit] = {}
         self._folder = folder
-        self._recorder = Recorder(folder.updates, recorded)
+        self._recorder = Recorder(folder, recorded)
         self._groups = groups(plan.nodes.values())
         self._spies = {name for name, spec in plan.attacks.items() if spec.knowledge == "full"}
         self._grids: dict[str, LocalGrid] = {}

@@ -16,13 +16,16 @@ from cloud_server.cloud import Record
 from cloud_server.run_folder import RunFolder
 from common.config.schema import CLOUD
 from common.identity.kit import Kit
+from hedgerow.active_party import run_active_party
 from hedgerow.ca.provision import provision
 from hedgerow.lab.processes import Subprocess
 from hedgerow.lab.recorder import Recorder
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
+from hedgerow.lab.vertical import VerticalTruth
 from hedgerow.logs import log_to_stderr
 from hedgerow.malicious import collude
+from hedgerow.node.member import MODEL_FILE
 from hedgerow.node.running import run_members
 from hedgerow.plan import Plan
 from hedgerow.servers import run_cloud
@@ -77,7 +80,7 @@ class _Launcher:
         self._out = out
         self._run = run
         self._stack = stack
-        self._recorder = Recorder(out.updates, recorded)
+        self._recorder = Recorder(out, recorded)
         self._links: dict[str, str] = {}
         self.processes: list[Subprocess] = []
         self.targets: list[dict[str, Any]] = []
@@ -127,12 +130,17 @@ class _Launcher:
             pipe.send(summary)
 
         out, record = self._out, self._recorder.attach
-        if config.role == "cloud":
+        if config.role == "cloud" and config.vertical:
+            plot = (self._run, VerticalTruth(self._plan))
+            run_active_party(kits[0], states[0], out.path, pipe.send, on_summary, on_ready, plot)
+        elif config.role == "cloud":
             lab = (self._run, GroundTruth.of(self._plan, out.of_attacker))
             run_cloud(kits[0], states[0], out.path, pipe.send, on_summary, on_ready, lab, 0, record)
         else:
             corrupt = partial(collude, folders=out.of_attacker) if config.attack else None
             run_members(kits, states, on_ready, corrupt, 0, record)
+            for kit, state in zip(kits, states, strict=True) if config.vertical else ():
+                out.put_part(kit.config.name, (state / MODEL_FILE).read_bytes())
             pipe.send(None)
 
     def follow(self, on_round: Callable[[Record], None]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from flwr.app import Context, RecordDict, UserConfig
 from threadpoolctl import threadpool_limits
 
 from client.device import Device
+from client.passive_party import PassiveParty
 from client.stock_app import load_stock_app
 from common.config.errors import InputError, RunError
 from common.config.node import NodeConfig
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("hedgerow.node")
 
 MODEL_FILE = "model.safetensors"
+COLUMNS_FILE = "columns.json"
 
 
 def fix_threads() -> None:
@@ -46,9 +48,13 @@ class Member:
     app: App
     participant: Participant | None = None
     samples: Samples | None = None
+    party: PassiveParty | None = None
 
     @classmethod
     def client(cls, config: NodeConfig, metrics: NodeMetrics) -> "Member":
+        if config.vertical:
+            party = PassiveParty(config)
+            return cls(config, metrics, party, party=party)
         if config.task.client_app:
             return cls(
                 config, metrics, load_stock_app(config.task.client_app, (config.seed, config.name))
@@ -73,9 +79,13 @@ class Member:
         context = Context(
             0, node_id(config.name), node_config, RecordDict(), dict(config.task.run_config)
         )
+        if party := self.party:
+            signature = party.holdings.schema.digest
+            return Responder(party, context, self.metrics, store, party.memory, [], signature)
         if not (own := self.participant):
             memory: State = {}
             return Responder(self._uploading(memory), context, self.metrics, store, memory, [])
+        own.start()
         app, signature = self._uploading(own.memory), own.task.signature
         responder = Responder(app, context, self.metrics, store, own.memory, own.journal, signature)
         own.commit = responder.commit
@@ -95,6 +105,9 @@ class Member:
             if own := self.participant:
                 own.task.check_terms(dict(terms))
                 model = own.network.whole(read_like(arrays, own.network.initial))
+            elif self.party:
+                model = self.party.memory.get("model", {})
+                store.put(COLUMNS_FILE, self.party.holdings.schema.model_dump_json().encode())
             else:
                 model = {key: array.numpy() for key, array in arrays.items()}
         except (Unfit, InputError) as error:

@@ -1,6 +1,7 @@
 """Running clients, or an edge, over the link until their run is over."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("hedgerow.node")
 
+_DAY_S = 86_400
+
 OnReady = Callable[[str | None, str], None]
 """Told the link address (of a server) and the metrics address, as they were bound."""
 
@@ -37,6 +40,12 @@ def announce(
     log.info("%s ready: %s", config.name, ", ".join([*parts, f"metrics http://{address}/metrics"]))
     if on_ready:
         on_ready(link, address)
+
+
+def linger(seconds: float) -> None:
+    leave_at = time.monotonic() + seconds
+    while (left := leave_at - time.monotonic()) > 0:
+        time.sleep(min(left, _DAY_S))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hedgerow.plan import Plan
 
 pytestmark = [pytest.mark.deploy, pytest.mark.timeout(1500)]
 
-PLAN = Plan.load(ROOT / "examples" / "siren-under-attack.toml")
+PLAN = Plan.load(ROOT / "examples" / "hedge-under-attack.toml")
 DIAL = """import socket, sys
 for host, port in zip(sys.argv[1::2], sys.argv[2::2]):
     with socket.socket() as s:

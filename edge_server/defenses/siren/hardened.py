@@ -1,5 +1,6 @@
 """Siren's default rule: test everyone in every round, and allow for chance and for skew."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median_low
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from common.training.comparison import Hits, Scorer, hits, is_worse, losses
 from common.training.weights import Weights
-from edge_server.defenses.base import Round
+from edge_server.defenses.base import Rollback, Round
 from edge_server.defenses.siren.findings import Findings, Mask
 from edge_server.defenses.siren.levelling import levelled_hits
 from edge_server.defenses.updates import Floats, Updates
@@ -45,6 +46,22 @@ class Examiner:
         return is_worse(model.levelled, best.levelled, self.margin, sigmas) or is_worse(
             model.plain, best.plain, 0 if strictly else RUINOUS, sigmas
         )
+
+    def review(
+        self, candidate: Weights, round: Round, is_alarming: Callable[[], bool]
+    ) -> Rollback | None:
+        """Hold `candidate` against the best model so far; after an alarm, strictly."""
+        best_model = round.state.setdefault("best", round.model)
+        now, best = self.test(candidate), self.test(best_model)
+        if now.plain.sum() >= best.plain.sum():
+            round.state["best"] = candidate
+            return None
+        strictly = is_alarming()
+        if not self.has_fallen(now, best, strictly):
+            return None
+        sent_has_fallen = self.has_fallen(self.test(round.model), best, strictly)
+        why = f"root accuracy fell to {now.plain.mean():.1%} from {best.plain.mean():.1%}"
+        return Rollback(best_model if sent_has_fallen else round.model, why)
 
     def examine(
         self, updates: Updates, round: Round, unbanned: Mask, best_so_far: Weights | None

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ from common.protocol.verdict import BANNED
 from common.training.alarm import ALARM, AlarmRule
 from common.training.weights import Weights
 from edge_server.defenses.base import Briefing, Decision, Defense, Rollback, Round
+from edge_server.defenses.penalties import Banning
 from edge_server.defenses.siren.findings import Findings
 from edge_server.defenses.siren.hardened import Examiner
 from edge_server.defenses.siren.published import examine_as_published
@@ -16,7 +17,7 @@ from edge_server.defenses.updates import Updates
 _BAN_AT = {"hardened": 4.0, "published": 18.0}
 
 
-class Siren(Defense):
+class Siren(Banning):
     """Children alarm when the model gets worse; the server tests their models on its root set.
 
     Paper: Guo et al., SoCC 2021.
@@ -25,7 +26,6 @@ class Siren(Defense):
     """
 
     needs_root = True
-    needs_senders = True
 
     rule: Literal["hardened", "published"] = Field(
         "hardened", description="published is the authors' rule, for comparisons"
@@ -46,16 +46,6 @@ class Siren(Defense):
     @property
     def _threshold(self) -> float:
         return self.ban_at or _BAN_AT[self.rule]
-
-    def banned(self, state: Mapping[str, Any]) -> set[str]:
-        return set(state.get("banned", ()))
-
-    def penalties(self, state: Mapping[str, Any]) -> Mapping[str, float]:
-        return dict(state.get("penalties", {}))
-
-    def pardon(self, child: str, state: dict[str, Any]) -> None:
-        state["banned"] = sorted(self.banned(state) - {child})
-        state.get("penalties", {}).pop(child, None)
 
     def brief(self, children: Sequence[str], round: Round) -> Briefing:
         sigmas = self.sigmas if self._is_hardened else 0.0
@@ -86,38 +76,25 @@ class Siren(Defense):
         return Decision(weights, reasons, found.accuracy, found.scales, note=note)
 
     def _settle(self, names: list[str], found: Findings, state: dict[str, Any]) -> None:
-        """Penalty, ban, award and return."""
-        penalties, banned = state.setdefault("penalties", {}), self.banned(state)
-        for name, reason, guilty in zip(names, found.reasons, found.guilty, strict=True):
-            if name in banned and not self._is_hardened:
-                continue
-            penalty = penalties.get(name, 0.0) + (1 if guilty else 0 if reason else -self.award)
-            # The ceiling bounds the time that a mended node needs to return.
-            penalties[name] = penalty = min(max(penalty, 0.0), 2 * self._threshold)
-            if penalty >= self._threshold:
-                banned.add(name)
-            elif penalty <= self._threshold / 2:
-                banned.discard(name)
-        state["banned"] = sorted(banned)
+        settled = set() if self._is_hardened else self.banned(state)
+        changes = {
+            name: 1 if guilty else 0 if reason else -self.award
+            for name, reason, guilty in zip(names, found.reasons, found.guilty, strict=True)
+            if name not in settled
+        }
+        self.penalise(changes, self._threshold, state)
 
     def review(self, candidate: Weights, round: Round) -> Rollback | None:
         """Hold the aggregate against the best that this server has made."""
         if not self._is_hardened:
             return None
-        examiner, best_model = self._examiner(round), round.state.setdefault("best", round.model)
-        now, best = examiner.test(candidate), examiner.test(best_model)
-        if now.plain.sum() >= best.plain.sum():
-            round.state["best"] = candidate
-            return None
         # No next round will bring alarms on the last model, so they are asked for now.
-        strictly = round.is_last and self._draws_alarm(candidate, round)
-        if not examiner.has_fallen(now, best, strictly):
-            return None
-        sent_has_fallen = examiner.has_fallen(examiner.test(round.model), best, strictly)
-        why = f"root accuracy fell to {now.plain.mean():.1%} from {best.plain.mean():.1%}"
-        return Rollback(best_model if sent_has_fallen else round.model, why)
+        return self._examiner(round).review(
+            candidate, round, lambda: round.is_last and draws_alarm(self, candidate, round)
+        )
 
-    def _draws_alarm(self, model: Weights, round: Round) -> bool:
-        trusted = sorted(round.state.get("penalties", {}).keys() - self.banned(round.state))
-        answers = round.ask(ALARM, model, self.brief(trusted, round)) if round.ask else {}
-        return any(answer.get(ALARM) is True for answer in answers.values())
+
+def draws_alarm(stage: Defense, model: Weights, round: Round) -> bool:
+    trusted = sorted(stage.penalties(round.state).keys() - stage.banned(round.state))
+    answers = round.ask(ALARM, model, stage.brief(trusted, round)) if round.ask else {}
+    return any(answer.get(ALARM) is True for answer in answers.values())

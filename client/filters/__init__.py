@@ -1,0 +1,1 @@
+"""Ways for a device to clean its own data before it trains."""

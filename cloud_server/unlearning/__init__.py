@@ -1,0 +1,1 @@
+"""Undoing what some nodes have added to the model."""

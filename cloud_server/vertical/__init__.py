@@ -1,0 +1,1 @@
+"""The active party of a vertical federation."""

@@ -1,0 +1,1 @@
+"""What the active party and the passive ones of a vertical federation share."""

@@ -1,0 +1,33 @@
+import numpy as np
+
+from edge_server.defenses.base import Decision, Round
+from edge_server.defenses.hedge.reputation import Reputed, votes
+from edge_server.defenses.hedge.trends import small_length
+from edge_server.defenses.updates import Updates, ratio
+
+_LONG_FROM, _LENGTH_TOLERANCE = 0.3, 0.7
+_OPPOSED_FROM, _OPPOSED_TOLERANCE = 0.1, 0.5
+
+
+class RootlessHedge(Reputed):
+    """The parts of `hedge` that need no root set: reputation, clipping, and one vote for copies.
+
+    Paper: Hedgerow's own; see [hedge](hedge.md#without-a-root-set).
+    Weak: Backdoors of the usual length; a hostile majority.
+    """
+
+    def defend(self, updates: Updates, round: Round) -> Decision:
+        trusted, cosines = self.trusted(updates.names, round.state), updates.cosines()
+        usual = float(np.median(updates.norms()[trusted]))
+        usual = max(usual, small_length(usual, round))
+        length = np.log(ratio(updates.norms(), usual).clip(min=1e-6))
+        others = votes(cosines, trusted.astype(np.float64)) * (1 - np.eye(len(updates)))
+        spreads = np.einsum("ij,ij->i", others @ cosines, others).clip(min=0)
+        with_others = ratio((others * cosines).sum(axis=1), np.sqrt(spreads))
+        evidence = {
+            "norm": (length - _LONG_FROM) / _LENGTH_TOLERANCE,
+            "contrary": (-with_others - _OPPOSED_FROM) / _OPPOSED_TOLERANCE,
+        }
+        standing = self.weigh(updates.names, evidence, round.state)
+        weights = votes(cosines, standing.trust)
+        return Decision(weights, standing.reasons, standing.suspicion, updates.clipping(usual))
