@@ -127,7 +127,7 @@ def check_metrics(targets):
     cloud, edge = nodes["cloud"], nodes["edge-0"]
     assert cloud["hedgerow_accuracy",] > 0.9 and cloud["hedgerow_connected_nodes",] == 3
     assert edge["hedgerow_bans_total",] == edge["hedgerow_banned_nodes",] == 1
-    assert edge["hedgerow_rejections_total", "accuracy"] >= 1
+    assert edge["hedgerow_rejections_total", "contrary"] >= 1
     assert edge["hedgerow_link_bytes_total", "received", "children"] > 6 * 4 * 19_000
     assert sum(("hedgerow_attack_success",) in metrics for metrics in nodes.values()) == 3
 

@@ -41,7 +41,10 @@ def complaint(*overrides):
         ("edge.clients=[4, 4]", "edge.count is 3"),
         ("edge.clients=1000000", "at most 10000 nodes"),
         ("edge.quorum=2", "edge.quorum: should be less than or equal to 1"),
-        ("task.root_size=0", "hedge needs a root set.*hedge-rootless"),
+        (
+            "task.root_size=0",
+            "hedge needs a root set of trusted samples (hedge-rootless needs none)",
+        ),
         ("train.lr=nan", "finite"),
         ("rounds=true", "rounds: should be a valid integer"),
         ("rounds.x=1", "has no keys"),

@@ -60,7 +60,9 @@ def test_the_examples_show_what_they_say(run):
 
     assert example("compromised-edge")["banned"] == ["edge-2"]
     assert example("compromised-edge", "cloud.defense=fedavg")["accuracy"] < 0.6
-    assert example("colluding-backdoor")["attack_success"] > 0.8
+    assert example("colluding-backdoor")["attack_success"] < 0.1
+    sirens = ("edge.defense=siren", "cloud.defense=siren")
+    assert example("colluding-backdoor", *sirens)["attack_success"] > 0.8
 
 
 @pytest.fixture

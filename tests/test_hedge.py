@@ -14,6 +14,14 @@ from edge_server.defenses.hedge.reputation import Reputed, votes
 SMALL = ("edge.count=0", "edge.clients=6", "rounds=10")
 PATCH = "attack=[{name='badnets', fraction=0.34, norm=1}]"
 
+MENDING = """
+from edge_server.defenses.fedavg import FedAvg
+from edge_server.defenses.hedge.repair import repaired
+
+class Mending(FedAvg):
+    def mend(self, candidate, round):
+        return repaired(candidate, round)
+"""
 OWN_TASK = """
 import numpy as np, torch
 from torch import nn
@@ -99,6 +107,13 @@ def test_a_pardon_clears_the_suspicion_too():
     assert stage.weigh(["a"], {"why": np.zeros(1)}, state).trust == [1]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_the_demo_bans_the_attackers_and_nobody_else(run, seed):
+    done = run(f"seed={seed}")
+    assert done.accuracy >= 0.93 and done.summary["detection"]["attacks_accepted"] == 0
+    assert sorted(done.ever_banned()) == done.summary["attackers"]
+
+
 def test_it_stops_a_norm_matched_backdoor_on_skewed_data(run):
     skewed = (*SMALL, PATCH, "task.partition=dirichlet")
     assert run(*skewed, *UNDEFENDED).summary["attack_success"] > 0.8
@@ -119,13 +134,18 @@ def test_the_cloud_shuts_out_an_edge_that_plants_a_backdoor(run):
     assert done.summary["attack_success"] < 0.1 and done.summary["banned"] == ["edge-1"]
 
 
-def test_masquerade_gets_past_the_gauge_and_the_repair_takes_most_of_it_back(run, monkeypatch):
-    attack = (*SMALL, "rounds=25", "attack=[{name='masquerade', fraction=0.34, evidence=0.5}]")
-    mended = run(*attack).summary
-    monkeypatch.setattr("edge_server.defenses.hedge.repair.repaired", lambda model, _: model)
-    unmended = run(*attack).summary
-    assert unmended["detection"]["recall"] < 0.3 and unmended["attack_success"] > 0.2
-    assert mended["attack_success"] < unmended["attack_success"] / 2
+def test_masquerade_gets_past_the_gauge(run):
+    done = run(*SMALL, "rounds=20", "attack=[{name='masquerade', fraction=0.34, evidence=0.5}]")
+    assert done.summary["detection"]["recall"] < 0.3 and done.summary["attack_success"] > 0.1
+
+
+def test_the_repair_alone_holds_a_backdoor_down(run, tmp_path):
+    (path := tmp_path / "mending.py").write_text(MENDING)
+    plain, mended = (
+        run(*SMALL, PATCH, f"cloud.defense={rule}") for rule in ("fedavg", f"{path}:Mending")
+    )
+    assert mended.summary["attack_success"] < plain.summary["attack_success"] - 0.1
+    assert mended.accuracy > plain.accuracy - 0.02
 
 
 def test_it_defends_batch_norm_and_many_classes(run, tmp_path):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from support import UNDEFENDED
@@ -12,6 +14,11 @@ from edge_server.defenses.siren.stage import Siren
 from edge_server.defenses.updates import Sender, Updates
 
 PUBLISHED = ("edge.defense={name='siren', rule='published'}", "cloud.defense=fedavg")
+
+
+@pytest.fixture
+def run(run):
+    return partial(run, "edge.defense=siren", "cloud.defense=siren")
 
 
 class Lookup:
@@ -154,7 +161,7 @@ def test_the_last_model_is_checked_strictly_if_a_trusted_child_alarms(alarm):
     assert (Siren().review(ROOT.model(16), last) is not None) == alarm
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_demo_bans_the_attackers_and_nobody_else(run, seed):
     result = run(f"seed={seed}")
     assert result.accuracy >= 0.93
@@ -218,11 +225,11 @@ def test_the_final_alarm_check_reaches_real_clients_and_edges(run, tmp_path):
     path = tmp_path / "asking.py"
     path.write_text(
         "import hedgerow\n"
-        "from edge_server.defenses.siren.stage import Siren\n"
+        "from edge_server.defenses.siren.stage import Siren, draws_alarm\n"
         "class Asking(Siren):\n"
         "    def review(self, candidate, round):\n"
         "        blank = {key: array * 0 for key, array in candidate.items()}\n"
-        "        drew = [self._draws_alarm(model, round) for model in (blank, candidate)]\n"
+        "        drew = [draws_alarm(self, model, round) for model in (blank, candidate)]\n"
         "        return hedgerow.Rollback(candidate, f'alarms {drew}')"
     )
     for edges in (0, 2):

@@ -28,8 +28,8 @@ def cells(*overrides):
 
 def test_the_grid_has_every_combination_and_runs_equal_cells_once():
     found = cells("sweep.fractions=[0.1, 0.3]", "sweep.placements=['spread', 'concentrated']")
-    assert len(found) == 6 * 5 * 2 * 2 * 2 * 2
-    assert len({cell.id for cell in found}) == 6 * (4 * 2 * 2 + 1) * 2 * 2
+    assert len(found) == 7 * 5 * 2 * 2 * 2 * 2
+    assert len({cell.id for cell in found}) == 7 * (4 * 2 * 2 + 1) * 2 * 2
     last = found[-1].federation
     assert (last.seed, last.task.partition, last.task.alpha) == (2, "dirichlet", 0.5)
     [block] = last.attack
@@ -54,7 +54,7 @@ def test_a_cell_names_the_clouds_rule_where_it_differs():
         ("sweep.skews=['IID']", "is no skew"),
         ("sweep.seeds=[]", "sweep.seeds: .*at least 1"),
         ("sweep={attacks='noise'}", "either fraction or nodes"),
-        (f"sweep.seeds={list(range(400))}", "24000 cells"),
+        (f"sweep.seeds={list(range(400))}", "28000 cells"),
         ("sweep.attacks='vem'", "No cell of the sweep can run"),
     ],
     ids=lambda text: text[:30],

@@ -16,7 +16,7 @@ _SLOW_FALL = 0.1
 _STICKY_FROM = 0.6
 _DOUBTED_FROM = 0.15
 _DOUBT = 7.0
-_GUILTY_FROM = 1.7
+_GUILTY_FROM, _GUILTY_IN_ALL = 1.7, 2.0
 _BLATANT = 3.0
 _BAN_AT = 4.0
 _AWARD = 0.5
@@ -58,7 +58,8 @@ class Reputed(Banning):
         known |= dict(zip(names, after.tolist(), strict=True))
         counted = np.where(now >= _BLATANT, after.clip(min=1), after)
         suspicion = counted.max(axis=1)
-        is_guilty = (np.minimum(now, after) >= _GUILTY_FROM).any(axis=1)
+        shown = np.minimum(now, after).clip(min=0)
+        is_guilty = (shown.max(axis=1) >= _GUILTY_FROM) | (shown.sum(axis=1) >= _GUILTY_IN_ALL)
         changes = np.select([is_guilty, now.max(axis=1) < 1], [1, -_AWARD], 0)
         self.penalise(dict(zip(names, changes.tolist(), strict=True)), _BAN_AT, state)
         is_banned = np.isin(names, list(self.banned(state)))
