@@ -54,6 +54,8 @@ class Device(Participant):
             self._trusted = task.data(
                 config.model_copy(update={"data": config.filter.trusted}), "train"
             )
+        elif config.filter and config.data:
+            raise InputError(f"{config.name} has its own data, so its filter needs filter.trusted.")
         elif config.filter:
             order = generator(*self.seed, "trusted share").permutation(len(samples))
             parts = np.split(order, [max(LEAST_TRUSTED, round(_TRUSTED_SHARE * len(samples)))])

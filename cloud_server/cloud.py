@@ -110,11 +110,19 @@ class Cloud:
             self.tier.metrics.rounds.inc()
             folder.append_round(record)
             on_round(record)
-        return self.publish(folder, scores)
+        return self._publish(folder, scores)
 
-    def publish(self, folder: RunFolder, scores: dict[str, Any] | None = None) -> dict[str, Any]:
+    def _publish(self, folder: RunFolder, scores: dict[str, Any] | None = None) -> dict[str, Any]:
         summary = self._summary(folder, scores or self._score(self.state["model"]))
         return folder.publish(self.tier.network.whole(self.state["model"]), summary)
+
+    def keep_model(self) -> None:
+        """Publish what a run has reached, if it was stopped before it did so itself."""
+        if (done := self.state["round"]) and self._store:
+            folder = self.claim_folder(None)
+            if not folder.has_published(done):
+                folder.restart_rounds(done, self._store.rounds(self.state["run"]))
+                self._publish(folder)
 
     def _score(self, model: Weights) -> dict[str, Any]:
         with self.tier.metrics.phase("evaluate"), torch_threads(self._plan.train.threads):

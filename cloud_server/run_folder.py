@@ -144,6 +144,9 @@ class RunFolder:
             {"format_version": FORMAT_VERSION, "model_sha256": digest, **summary}
         )
 
+    def has_published(self, rounds: int) -> bool:
+        return self._summary.exists() and self.summary()["rounds"] == rounds
+
     def put_part(self, party: str, model: bytes) -> None:
         """Only in the lab. A deployed passive party keeps its model to itself."""
         self._write(self.path / f"model-of-{party}.safetensors", model)

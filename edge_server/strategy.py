@@ -85,7 +85,7 @@ class DefendedStrategy(Strategy):
         self.result = RoundResult(None, [], [], [])
         self.on_judged: Callable[[int, Updates, Vector | None], None] = lambda *_: None
         """Told the round, its screened updates, and what the defense made of them."""
-        self.on_stood: Callable[[Updates, Floats], None] = lambda *_: None
+        self.on_stood: Callable[[Updates, Floats], None] | None = None
         """Told the updates that made a new model, and the factor of each."""
         self._names: dict[int, str] = {}
         self.sampled: list[str] = []
@@ -191,7 +191,7 @@ class DefendedStrategy(Strategy):
         # A step that did not stand must not push later rounds either.
         if momentum and model and not rollback:
             self.state[_MOMENTUM] = momentum
-        if model and not rollback:
+        if model and not rollback and self.on_stood:
             self.on_stood(updates, _factors(updates, outcome))
         verdicts = list(self._verdicts(intake, outcome, by_name))
         self.result = RoundResult(

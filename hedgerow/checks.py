@@ -145,6 +145,7 @@ class Checks:
         for_weights = {
             "task.client_app": task.client_app,
             "task.weights": task.weights,
+            "filter": federation.filter,
             "train.compression": federation.train.compression != "none",
             "edge.optimizer": federation.edge.optimizer,
             "cloud.optimizer": federation.cloud.optimizer,

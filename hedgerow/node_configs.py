@@ -15,7 +15,6 @@ from common.config.schema import (
     DEFAULT_DEADLINE_S,
     AttackSpec,
     Federation,
-    FilterSettings,
     TaskSettings,
     TrainSettings,
     split_address,
@@ -49,17 +48,12 @@ class NodeConfigs:
                 "parent": Parent(name=parent, address=self._addresses[parent]) if parent else None,
                 "serving": None if role == "client" else self._serving(name),
                 "plan": None if parent else self._run_plan(),
-                "filter": self._filter(name) if role == "client" else None,
+                "filter": federation.filter_of(name) if role == "client" else None,
                 "attack": self.attacks.get(name),
                 "victim": self._victim(name) if name in self.attacks else None,
                 "sends_all_weights": bool(federation.task.client_app or self._has_stock_app),
             }
         )
-
-    def _filter(self, name: str) -> FilterSettings | None:
-        if not (given := self.federation.filter) or not given.trusted:
-            return given
-        return given.model_copy(update={"trusted": given.trusted.replace("{node}", name)})
 
     def _victim(self, name: str) -> Victim:
         parent = self.topology.parents[name]

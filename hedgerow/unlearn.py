@@ -70,13 +70,13 @@ def _with_their_kin(nodes: Iterable[str], tier: Tier) -> set[str]:
 def _check_method(order: Order, earlier: Order | None, federation: Federation, tier: Tier) -> None:
     if is_ranked(federation, Topology.of(federation)):
         raise InputError("Rankings cannot be unlearned. Train again without those nodes.")
+    assert tier.history
+    if tier.history.usual_lengths(order.lineage, 1, ()) is None:
+        raise InputError(
+            f"{tier.history.path} holds no history of this run. For a deployed run, give the "
+            "cloud's kit with --kit, and its --state."
+        )
     if order.method == "federaser":
-        assert tier.history
-        if tier.history.usual_lengths(order.lineage, 1, ()) is None:
-            raise InputError(
-                f"{tier.history.path} holds no history of this run. For a deployed run, give the "
-                "cloud's kit with --kit, and its --state."
-            )
         return
     tiers = [federation.cloud, *[federation.edge] * (tier.serving.child_role == "edge")]
     needs = {
@@ -124,13 +124,7 @@ def deployed(
     from hedgerow.servers import run_cloud
 
     def prepare(cloud: Cloud) -> None:
-        own = cloud.state
-        # A run that was stopped halfway has published nothing yet, and its model must be kept.
-        if (
-            0 < own["round"] < cloud.rounds
-            and (folder := RunFolder(Path(own["folder"]))).path.is_dir()
-        ):
-            cloud.publish(folder)
+        cloud.keep_model()
         if out and out.exists() and any(out.iterdir()):
             raise InputError(f"{out} is not empty. Name a new folder with --out.")
         request.hand_to(cloud)

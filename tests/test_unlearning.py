@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from deployment import Deployment
-from support import HEDGEROW, ROOT, UNDEFENDED, Run, hedgerow, sets
+from support import DEMO, HEDGEROW, ROOT, UNDEFENDED, Run, hedgerow, sets
 
 from cloud_server.run_folder import RunFolder
 from common.config.errors import InputError
@@ -12,6 +12,7 @@ from common.config.schema import CLOUD
 from common.training.weights import Layout
 from edge_server.defenses.updates import Sender, Updates
 from edge_server.history import History
+from hedgerow.lab.report.page import write_report
 from hedgerow.lab.simulate import simulate
 from hedgerow.plan import Plan
 from hedgerow.unlearn import Request, in_the_lab
@@ -114,6 +115,7 @@ def test_a_deployment_unlearns_and_trains_on(processes, tmp_path, method):
     def provision(rounds):
         hedgerow(
             "provision",
+            DEMO,
             "--out=kits",
             *sets(*deployment.overrides, f"rounds={rounds}"),
             cwd=tmp_path,
@@ -144,3 +146,10 @@ def test_a_deployment_unlearns_and_trains_on(processes, tmp_path, method):
     new = Run(tmp_path / "new")
     assert new.summary["rounds"] == 14 and new.accuracy > 0.9 and success("new") < 0.1
     assert not new.verdicts("client-0-1") and Run(tmp_path / "old").sha256 == old.sha256
+
+
+def test_a_report_shows_runs_with_rounds_left_out(run, attacked, tmp_path):
+    sparse = run("rounds=5", "cloud.score_every=2", file=EXAMPLE)
+    assert [line["accuracy"] is None for line in sparse.rounds] == [True, False, True, False, False]
+    for done in (sparse, unlearn(attacked, tmp_path / "new", *ATTACKERS)):
+        assert f"{100 * done.accuracy:.1f}" in write_report(done.folder)[0].read_text()

@@ -6,6 +6,7 @@ from support import HEDGEROW, ROOT, Run, eventually, free_ports, hedgerow, scrap
 from cloud_server.vertical.gradients import Veil
 from common.config.errors import InputError
 from common.config.schema import VerticalSettings
+from hedgerow.lab.report.page import write_report
 from hedgerow.plan import Plan
 
 EXAMPLE = ROOT / "examples" / "vertical.toml"
@@ -60,6 +61,7 @@ def test_each_attack_succeeds_on_summed_logits(run, attack):
 
 def test_the_default_top_layer_stops_label_inference(run):
     done = run(file=EXAMPLE)
+    assert f"{100 * done.accuracy:.1f}" in write_report(done.folder)[0].read_text()
     assert done.summary["attack_success"] < 0.2 and done.accuracy > 0.85
 
 

@@ -343,6 +343,11 @@ class Federation(Section):
         is_default = "dataset" not in task.model_fields_set
         return None if is_default and (names_data or task.file) else task.dataset or None
 
+    def filter_of(self, client: str) -> FilterSettings | None:
+        if not (given := self.filter) or not given.trusted:
+            return given
+        return given.model_copy(update={"trusted": given.trusted.replace("{node}", client)})
+
     def data_of(self, name: str, role: Role) -> str | None:
         """A node's own data. `task.data` names that of every client at once."""
         pattern = self.task.data if role == "client" else None

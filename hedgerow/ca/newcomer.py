@@ -16,6 +16,8 @@ def newcomer_config(registry: Registry, name: str, parent: str, data: str | None
         servers = [e.config for e in registry.records.nodes.values() if e.config.serving]
         usable = [s.name for s in servers if s.serving and s.serving.child_role == "client"]
         raise InputError(f"{parent} serves no clients. Choose --parent from: {', '.join(usable)}.")
+    if cloud.vertical:
+        raise InputError("A vertical model has fixed parties. Add it to the file, and provision.")
     assert cloud.plan
     federation = Federation.parse(cloud.plan.config)
     own = {key: getattr(federation.task, key) for key in ("client_app", "run_config", "device")}
@@ -30,6 +32,7 @@ def newcomer_config(registry: Registry, name: str, parent: str, data: str | None
             "task": cloud.task.model_copy(update=own),
             "share": cloud.share.model_copy(update={"index": index}),
             "data": data or federation.data_of(name, "client"),
+            "filter": federation.filter_of(name),
             "metrics": f"127.0.0.1:{FIRST_METRICS_PORT + names.index(name)}",
             "parent": Parent(name=parent, address=server.serving.address),
             "serving": None,

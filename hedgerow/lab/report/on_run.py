@@ -29,7 +29,8 @@ def _chart(title: str, rounds: Sequence[int], series: Series, top: float | None)
     with rc_context({"text.parse_math": False, "svg.hashsalt": "", "font.size": 9}):
         axes = (figure := Figure((4.6, 2.8), layout="constrained")).subplots()
         for name, values in series.items():
-            axes.plot(rounds, values, label=name, marker="." if len(rounds) < 30 else "")  # type: ignore[arg-type]
+            known = [pair for pair in zip(rounds, values, strict=True) if pair[1] is not None]
+            axes.plot(*zip(*known, strict=True), label=name, marker="." if len(known) < 30 else "")
         axes.set(xlabel="Round", ylim=(0, top))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
@@ -45,11 +46,14 @@ def _charts(lines: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
         return None if share is None else 100 * share
 
     scores = {"Accuracy": [percent(line["accuracy"]) for line in lines]}
-    scores["R2"] = [percent(line.get("regression", {}).get("r2")) for line in lines]
+    scores["R2"] = [percent((line.get("regression") or {}).get("r2")) for line in lines]
     for place, attack in enumerate(lines[-1].get("attacks", [])[:_MOST_CURVES]):
         if attack["target"] is not None:
             name = f"{place + 1}. {attack['attack']} to class {attack['target']}"
-            scores[name] = [percent(line["attacks"][place]["success"]) for line in lines]
+            scores[name] = [
+                percent(line["attacks"][place]["success"]) if "attacks" in line else None
+                for line in lines
+            ]
     hops = {hop: hop.replace("_", " ").capitalize() for hop in lines[-1]["uplink_bytes"]}
     charts: dict[str, Series] = {
         "Scores, percent": scores,
