@@ -129,6 +129,10 @@ def test_it_holds_against_a_majority(run, attack):
     assert done.accuracy > 0.88 and found["recall"] >= 0.9 and found["honest_rejected"] == 0
 
 
+def test_a_majority_that_sends_nothing_does_not_stop_training(run):
+    assert run(*SMALL, "attack=[{name='noise', sigma=1e-12, fraction=0.67}]").accuracy > 0.85
+
+
 def test_the_cloud_shuts_out_an_edge_that_plants_a_backdoor(run):
     done = run("rounds=8", "attack=[{name='badnets', nodes=['edge-1']}]")
     assert done.summary["attack_success"] < 0.1 and done.summary["banned"] == ["edge-1"]

@@ -54,10 +54,12 @@ class XaiFilter(Defense):
         """One for each explainer, from copies of the model with patches of the server's own."""
         import torch
 
+        from common.training.network import seed_torch
         from common.training.saliency import EXPLAINERS, SaliencyFilter, saliency
 
         assert round.root
         root, settings = round.root, TrainSettings.among(round.settings)
+        seed_torch(round.number, "filters")  # A data set may augment at random.
         clean, labels = root.samples.batch(round.rng.permutation(len(root.labels))[:_EXAMPLES])
         if clean.ndim != 4 or labels.is_floating_point():
             raise InputError("xai-filter needs images with classes. Remove it from the defense.")

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from common.config.schema import TrainSettings
 from common.training.comparison import hits
+from common.training.network import seed_torch
 from common.training.sieve import level
 from edge_server.defenses.base import Round
 from edge_server.defenses.hedge.gauge import Gauge, Readings
@@ -18,6 +19,7 @@ Mask = NDArray[np.bool_]
 
 _MOST_SAMPLES = 256
 _FEW = 10
+_IDLE = 0.02
 
 # These are logarithms of a ratio to the usual reading.
 _STRAIN_TOLERANCE = 0.55
@@ -50,6 +52,7 @@ def gather(updates: Updates, round: Round, trusted: Mask) -> Evidence:
     """A secret half of the root set makes the gauge, and the twins train on the other."""
     assert round.root
     root, settings = round.root, TrainSettings.among(round.settings)
+    seed_torch(round.number, "gauge")  # A data set may augment at random.
     order = round.rng.permutation(len(root.labels))[:_MOST_SAMPLES]
     known, fresh = np.array_split(order, 2) if len(order) > 3 else (order, order)
     batches = np.array_split(known, max(1, len(known) // settings.batch_size))
@@ -57,9 +60,10 @@ def gather(updates: Updates, round: Round, trusted: Mask) -> Evidence:
     twins = Twins.train(fresh, settings, round)
     # An update grows no faster than its steps. A sparse one is unlike any twin.
     leeway = np.inf if settings.compression == "top-k" else np.log(twins.shortfall)
-    case = Case(
-        gauge.read(updates), gauge.read(twins.updates), gauge.shares, trusted, leeway, round
-    )
+    theirs, ours = gauge.read(updates), gauge.read(twins.updates)
+    # A majority that sends next to nothing must not make that the usual.
+    working = trusted & (theirs.length > _IDLE * ours.length.min())
+    case = Case(theirs, ours, gauge.shares, working if working.any() else trusted, leeway, round)
     logits = root.logits(round.model)
     seen = min(root.client_samples, root.steps_of_a_child(settings) * settings.batch_size)
     return case.evidence(max(1.0, seen * (1 - hits(logits, root.labels).mean())), logits.shape[1])

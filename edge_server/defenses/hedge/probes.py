@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+MOST_VALUES = 1 << 22
+"""Of inputs in one pass, so that large images fit in memory."""
 _MOST_PROBES = 10
 _SAMPLES_A_PROBE = 10
 _STEPS = 8
@@ -29,6 +31,7 @@ class Probes:
         with torch.no_grad():
             self.odds = module(inputs.clone()).softmax(dim=1)
         count = min(self.odds.shape[1], _MOST_PROBES)
+        self.samples_each = min(_SAMPLES_A_PROBE, MOST_VALUES // (count * inputs[0].numel()) + 1)
         self._targets = torch.tensor(state.get("targets", range(count)), device=inputs.device)
         blank = np.zeros((count, *inputs.shape[1:]), np.float32)
         self._changes = inputs.new_tensor(state.get("changes", blank))
@@ -52,7 +55,7 @@ class Probes:
         return found
 
     def _step(self) -> Tensor:
-        wanted = self._targets.repeat_interleave(_SAMPLES_A_PROBE)
+        wanted = self._targets.repeat_interleave(self.samples_each)
         rows, changes = self.draw(len(wanted)), self._changes.requires_grad_()
         logs = self._module(self.changed(rows, changes)).log_softmax(dim=1)
         own = logs.gather(1, wanted[:, None])[:, 0]

@@ -6,15 +6,14 @@ from torch import Tensor
 
 from common.config.schema import TrainSettings, share_of
 from common.training.comparison import losses
+from common.training.network import seed_torch
 from common.training.sieve import Sieve, sieves_of
 from common.training.weights import Weights
 from edge_server.defenses.base import Round
-from edge_server.defenses.hedge.probes import Probes
+from edge_server.defenses.hedge.probes import MOST_VALUES, Probes
 
 _MOST_SAMPLES = 256
-_MOST_VALUES = 1 << 22
 _TREATED = 4
-_SAMPLES_A_CHANGE = 12
 _STEPS = 8
 _LR = 0.04
 _MOMENTUM = 0.5
@@ -26,7 +25,8 @@ def repaired(candidate: Weights, round: Round) -> Weights:
     """The model learns to give changed inputs its own answer for the clean ones."""
     assert round.root
     root, network = round.root, round.root.network
-    most = min(_MOST_SAMPLES, max(16, _MOST_VALUES // root.samples.batch(slice(1))[0].numel()))
+    seed_torch(round.number, "repair")  # A data set may augment at random.
+    most = min(_MOST_SAMPLES, max(16, MOST_VALUES // root.samples.batch(slice(1))[0].numel()))
     inputs, labels = root.samples.batch(round.rng.permutation(len(root.labels))[:most])
     if labels.is_floating_point() or not inputs.is_floating_point():
         return candidate
@@ -41,7 +41,7 @@ def repaired(candidate: Weights, round: Round) -> Weights:
         # A part of each batch stays clean.
         changes = torch.cat([changes, torch.zeros_like(changes[:2])])
         for _ in range(share_of(TrainSettings.among(round.settings).effort, _STEPS)):
-            rows = probes.draw(len(changes) * _SAMPLES_A_CHANGE)
+            rows = probes.draw(len(changes) * (probes.samples_each + 2))
             logits = network.module(probes.changed(rows, changes))
             loss = torch.nn.functional.cross_entropy(logits, probes.odds[rows])
             slopes = torch.autograd.grad(loss, weights)
