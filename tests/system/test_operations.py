@@ -133,7 +133,7 @@ def test_devices_get_the_final_model_and_more_rounds_continue_the_run(tmp_path, 
     assert deployment.running.pop("missing").wait(60) == 2
     for rounds in (2, 4):
         settings = sets(*deployment.overrides, f"rounds={rounds}")
-        hedgerow("provision", DEMO, "--out=kits", *settings, cwd=tmp_path)
+        hedgerow("provision", DEMO, "--out=kits", "--reproducible", *settings, cwd=tmp_path)
         if rounds == 2:
             deployment.start("client", "client-0-0", extra=["--linger=inf"])
             client = deployment.running.pop("client-0-0")

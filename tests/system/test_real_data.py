@@ -20,9 +20,17 @@ def needs(folder):
 def test_siren_holds_on_fashion_mnist_where_fedavg_falls(run):
     needs("FashionMNIST")
     overrides = ("rounds=8", "task.partition=iid", "attack.0.fraction=0.8")
-    result = run(*overrides, file=ARENA)
+    result = run(*overrides, "edge.defense=siren", "cloud.defense=siren", file=ARENA)
     assert result.accuracy > 0.68 and result.summary["banned"] == result.summary["attackers"]
     assert run(*overrides, *UNDEFENDED, file=ARENA).accuracy < 0.3
+
+
+def test_hedge_stops_a_backdoor_on_skewed_fashion_mnist(run):
+    needs("FashionMNIST")
+    attack = ("rounds=12", "edge.count=0", "attack.0.name=constrain-and-scale")
+    assert run(*attack, *UNDEFENDED, file=ARENA).summary["attack_success"] > 0.7
+    result = run(*attack, file=ARENA)
+    assert result.summary["attack_success"] < 0.15 and result.accuracy > 0.68
 
 
 def test_mnist_trains(run):
