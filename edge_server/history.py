@@ -66,8 +66,8 @@ class History:
                 yield database
         except (OSError, sqlite3.Error) as error:
             raise RunError(
-                f"Cannot use {self.path}: {error}. Mend that, or delete the file to go on "
-                "without the means to unlearn the rounds so far."
+                f"Cannot use {self.path}: {error}. Mend that and start the node again. "
+                "Deleting the file lets it go on, without the means to unlearn the rounds so far."
             ) from None
 
     def record(

@@ -119,6 +119,8 @@ def test_a_full_disk_stops_a_server_clearly_and_the_run_resumes_whole(stacks, tm
         "edge.clients=2",
         "edge.quorum=1.0",
         "cloud.interval_s=0.7",
+        # The kits' secrets are random, and hedge's model depends on them.
+        *("edge.defense=siren", "cloud.defense=siren"),
     )
     (federation(tmp_path, *settings) / "small.yml").write_text(SMALL_DISKS)
     # A tmpfs lasts only while it is mounted, so the long-lived Prometheus holds both.
