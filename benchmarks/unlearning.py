@@ -5,14 +5,16 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 
+import numpy as np
 from arena_runs import ARENA, execute_all
 from results_page import ROOT, publish, table
 
 SEEDS = (1, 2, 3)
+WORKLOADS = ((40, 10), (30, 40))
 SETTINGS = (
     *(
         f"{tier}.{key}"
@@ -46,12 +48,18 @@ def measured(out: Path, *arguments: object) -> list[float]:
 @dataclass(frozen=True)
 class Trial:
     seed: int
+    rounds: int
+    steps: int
+
+    def folder(self, cache: Path) -> Path:
+        return cache / f"{self.seed}-{self.rounds}-{self.steps}"
 
     def execute(self, cache: Path) -> None:
-        folder = cache / str(self.seed)
+        folder = self.folder(cache)
         if (folder / "found.json").exists():
             return
-        sets = [f"--set={setting}" for setting in (f"seed={self.seed}", *SETTINGS)]
+        own = (f"seed={self.seed}", f"rounds={self.rounds}", f"train.steps={self.steps}")
+        sets = [f"--set={setting}" for setting in (*own, *SETTINGS)]
         simulate = ("simulate", ROOT / "examples" / ARENA, *sets)
         found = {"Backdoored": measured(run := folder / "run", *simulate)}
         attackers = json.loads((run / "summary.json").read_text())["attackers"]
@@ -64,21 +72,23 @@ class Trial:
         (folder / "found.json").write_text(json.dumps(found))
 
 
-def main() -> None:
-    sys.argv.append("--jobs=1")
-    cache = execute_all(map(Trial, SEEDS), "unlearning")
-    found = [json.loads((cache / str(seed) / "found.json").read_text()) for seed in SEEDS]
-    means = {
-        name: list(map(mean, zip(*(own[name] for own in found), strict=True))) for name in found[0]
-    }
-    rows = []
+def rows_of(rounds: int, steps: int, cache: Path) -> Iterator[list[str]]:
+    folders = (Trial(seed, rounds, steps).folder(cache) for seed in SEEDS)
+    found = [json.loads((folder / "found.json").read_text()) for folder in folders]
+    means = {name: np.mean([own[name] for own in found], axis=0) for name in found[0]}
     for name, (accuracy, success, *seconds) in means.items():
         pairs = zip(seconds, means["Retraining"][2:], strict=True)
         times = [
             f"{own:.1f} ({usual / own:.1f}x)" if name in METHODS else "" for own, usual in pairs
         ]
-        rows.append([name, f"{accuracy:.1f}", f"{success:.1f}", *times])
-    header = ["Model", "Accuracy", "Success", "Rounds, s", "Whole command, s"]
+        yield [f"{rounds} of {steps} steps", name, f"{accuracy:.1f}", f"{success:.1f}", *times]
+
+
+def main() -> None:
+    sys.argv.append("--jobs=1")
+    cache = execute_all((Trial(seed, *own) for own in WORKLOADS for seed in SEEDS), "unlearning")
+    header = ["Rounds", "Model", "Accuracy", "Success", "In rounds, s", "Whole command, s"]
+    rows = [row for own in WORKLOADS for row in rows_of(*own, cache)]
     publish("unlearning", table(header, rows), ROOT / "docs" / "unlearning.md")
 
 

@@ -166,7 +166,7 @@ class Cloud:
             claims = of_edges if tier.serving.child_role == "edge" else [tier.stretch]
             layout = tier.network.layout
             update = federaser.stride(
-                layout.difference(model, before), claims, layout, order, self.state
+                layout.difference(model, before), claims, tier, order, self.state
             )
             model = layout.apply(before, update, model)
         self.state |= {"round": step.number, "model": model}
