@@ -16,6 +16,7 @@ from edge_server.chains import build_chain
 from edge_server.defenses.base import Round
 from edge_server.defenses.catalog import DEFENSES
 from edge_server.defenses.chain import Chain, Outcome
+from edge_server.defenses.matrix import Matrix
 from edge_server.defenses.updates import Sender, Updates
 
 Method = str | Mapping[str, Any]
@@ -37,7 +38,9 @@ def chain_of(defense: Method | Sequence[Method], options: Mapping[str, Any]) -> 
     return build_chain(completed, "defense")
 
 
-def play(chain: Chain, matrix: NDArray[np.float32], senders: list[Sender], round: Round) -> Outcome:
+def play(
+    chain: Chain, matrix: NDArray[np.float32] | Matrix, senders: list[Sender], round: Round
+) -> Outcome:
     """One round with no link. Rows that a stage would not have asked for are left out."""
     asked = chain.brief([sender.name for sender in senders], round)
     updates = Updates(matrix, senders).narrowed(np.array([s.name in asked for s in senders]))
@@ -62,28 +65,27 @@ def aggregate(
     chain = chain_of(defense, options)
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.asarray(matrix, dtype=np.float32)
-        if values.ndim != 2 or not values.size:
-            raise InputError(f"The matrix has shape {values.shape}. Give one update in each row.")
-        # A sum is finite only if its terms are, and is far quicker to take than a test of each.
-        suspects = np.flatnonzero(~np.isfinite(values @ np.ones(values.shape[1], np.float32)))
-    if bad := [int(row) for row in suspects if not np.isfinite(values[row]).all()]:
-        raise InputError(f"Rows {bad[:10]} are not finite in float32. Leave them out.")
+    if values.ndim != 2 or not values.size:
+        raise InputError(f"The matrix has shape {values.shape}. Give one update in each row.")
+    rows = Matrix(values, is_screened=False)
     if unmet := chain.unmet_needs(len(values), has_root=False, has_link=False):
         raise InputError(*(f"{need}. Choose another rule, or supply that." for need in unmet))
     counts = np.ones(len(values)) if samples is None else np.asarray(samples, np.float64)
     if counts.shape != (len(values),) or not (np.isfinite(counts) & (counts > 0)).all():
         raise InputError(f"samples must be {len(values)} positive numbers, one for each row.")
     senders = [Sender(f"{row:09d}", float(count)) for row, count in enumerate(counts)]
-    base = {"update": np.zeros(values.shape[1], np.float32)}
+    base = {"update": np.broadcast_to(np.float32(0), values.shape[1])}
     if chain.needs_rankings:
-        if bad := [row for row, ranking in enumerate(values) if not is_permutation(ranking)]:
+        if bad := [row for row, ranking in enumerate(rows.values) if not is_permutation(ranking)]:
             raise InputError(
                 f"Rows {bad[:10]} are no rankings. Each lists 0 to d - 1, worst first."
             )
         base = {RANKING: np.arange(values.shape[1], dtype=np.float32)}
-        values = np.array([inverse(ranking.astype(np.intp)) for ranking in values]) - base[RANKING]
+        places = np.array([inverse(ranking.astype(np.intp)) for ranking in values])
+        rows = Matrix(places - base[RANKING])
     rng = generator(secrets.token_bytes(32) if seed is None else int(seed))
     round = Round(1, base, Layout(base), rng)
-    update = play(chain, values, senders, round).update
+    update = play(chain, rows, senders, round).update
+    rows.screen()
     update = np.zeros(values.shape[1], np.float32) if update is None else update
     return order_of(base[RANKING] + update).astype(np.float32) if RANKING in base else update

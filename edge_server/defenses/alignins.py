@@ -23,8 +23,8 @@ class AlignIns(Defense):
         return 3
 
     def defend(self, updates: Updates, round: Round) -> Decision:
-        model = np.concatenate([round.model[key].ravel() for key in round.layout.spans])
-        majority = np.concatenate(updates.map_blocks(lambda b, _: np.sign(np.sign(b).sum(axis=0))))
+        votes = updates.map_blocks(lambda b, _: np.sign(np.sign(b).sum(axis=0)).astype(np.int8))
+        majority = np.concatenate(votes)
         count = share_of(self.top, updates.width)
 
         def agreement(row: Vector) -> float:
@@ -32,7 +32,7 @@ class AlignIns(Defense):
             return float(np.mean(np.sign(row[largest]) == majority[largest]))
 
         signs = _deviations(np.array([agreement(updates.row(i)) for i in range(len(updates))]))
-        angles = _deviations(updates.cosines_with(model))
+        angles = _deviations(updates.cosines_with(round.layout.vector(round.model)))
         scores = np.maximum(signs, angles)
         is_kept = scores < self.radius
         scales = (

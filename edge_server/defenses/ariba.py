@@ -4,7 +4,9 @@ import numpy as np
 from pydantic import Field
 
 from edge_server.defenses.base import Decision, Defense, Round
-from edge_server.defenses.updates import Updates
+from edge_server.defenses.matrix import BLOCK_VALUES, spans
+from edge_server.defenses.statistics import gram_of
+from edge_server.defenses.updates import Floats, Updates
 
 _RUN = 9
 
@@ -27,14 +29,23 @@ class Ariba(Defense):
         n, layers = len(updates), round.layers()
         convolutions = [layer for layer in layers if math.prod(layer[1][2:]) > 1]
         span, shape = (convolutions or layers)[0]
-        values = updates.columns(span).astype(np.float64)
-        size = math.prod(shape[2:]) if convolutions else min(_RUN, values.shape[1])
-        centred = (values - values.mean(axis=0))[:, : values.shape[1] // size * size]
-        kernels = centred.reshape(-1, size)
-        covariance = kernels.T @ kernels / len(kernels)
+        width = span.stop - span.start
+        size = math.prod(shape[2:]) if convolutions else min(_RUN, width)
+        parts = spans(width // size, BLOCK_VALUES // (n * size) + 1)
+
+        def centred_kernels(part: slice) -> Floats:
+            columns = slice(span.start + part.start * size, span.start + part.stop * size)
+            values = updates.columns(columns).astype(np.float64)
+            kernels: Floats = (values - values.mean(axis=0)).reshape(-1, size)
+            return kernels
+
+        covariance = gram_of(centred_kernels(part).T for part in parts) / (width // size * n)
         covariance += np.eye(size) * (1e-6 * covariance.trace() / size or 1)
-        distances = (kernels * np.linalg.solve(covariance, kernels.T).T).sum(axis=1)
-        marks = (distances > np.quantile(distances, 1 - self.gamma)).reshape(n, -1).sum(axis=1)
+        precision, distances = np.linalg.inv(covariance), np.empty((n, width // size), np.float32)
+        for part in parts:
+            kernels = centred_kernels(part)
+            distances[:, part] = np.vecdot(kernels @ precision, kernels).reshape(n, -1)
+        marks = (distances > np.quantile(distances, 1 - self.gamma, method="lower")).sum(axis=1)
         deviations = np.abs(marks - np.median(marks))
         allowed = self.sigmas * max(1.4826 * float(np.median(deviations)), 1)
         return Decision(deviations <= allowed, "kernels", marks)

@@ -2,7 +2,7 @@ import numpy as np
 from pydantic import Field
 
 from edge_server.defenses.base import Decision, Defense, Round
-from edge_server.defenses.statistics import output_history, two_means
+from edge_server.defenses.statistics import output_history, stacked_blocks, two_means
 from edge_server.defenses.updates import Updates, ratio
 
 
@@ -26,9 +26,15 @@ class Auror(Defense):
     def defend(self, updates: Updates, round: Round) -> Decision:
         seen = round.state.setdefault("rounds", {})
         seen |= {name: seen.get(name, 0) + 1 for name in updates.names}
-        means = output_history(updates, round) / np.array([[seen[name]] for name in updates.names])
-        is_minor, gaps = two_means(means)
-        usual = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 0.0
+        counts = np.array([[seen[name]] for name in updates.names])
+        minors, parts = [], []
+        for sums in stacked_blocks(output_history(updates, round)):
+            is_minor, gaps = two_means(sums / counts)
+            minors.append(np.packbits(is_minor, axis=0))
+            parts.append(gaps)
+        gaps, parts = np.concatenate(parts), []
+        usual = float(np.median(gaps[gaps > 0], overwrite_input=True)) if (gaps > 0).any() else 0.0
         is_indicative = gaps > (self.alpha or 5 * usual)
-        marks = ratio(is_minor[:, is_indicative].sum(axis=1), is_indicative.sum())
+        sides = np.unpackbits(np.hstack(minors)[:, is_indicative], axis=0, count=len(updates))
+        marks = ratio(sides.sum(axis=1), is_indicative.sum())
         return Decision(marks <= 0.5, "cluster", marks)

@@ -35,11 +35,13 @@ class Bulyan(Defense):
         picked, kept = n - 2 * f, n - 4 * f
 
         def central_mean(ordered: NDArray[np.float32]) -> NDArray[np.float32]:
-            middle = ordered[:, [(picked - 1) // 2]] / 2 + ordered[:, [picked // 2]] / 2
+            rows = ordered.T
+            middle = rows[(picked - 1) // 2] / 2 + rows[picked // 2] / 2
             # The closest values are a run. It starts after each that is further than its rival.
-            start = (middle - ordered[:, : 2 * f] > ordered[:, kept:] - middle).sum(axis=1)
-            run = np.take_along_axis(ordered, start[:, None] + np.arange(kept), axis=1)
-            return run @ np.full(kept, 1 / kept, np.float32)
+            start = (middle - rows[: 2 * f] > rows[kept:] - middle).sum(axis=0, dtype=np.int32)
+            places = np.arange(picked, dtype=np.int32)[:, None]
+            is_in_run = (places >= start) & (places < start + kept)
+            return np.full(picked, 1 / kept, np.float32) @ (rows * is_in_run)
 
         aggregate = updates.narrowed(is_picked).per_coordinate(central_mean)
         return Decision(is_picked, "distance", krum_scores(distances, f), aggregate=aggregate)

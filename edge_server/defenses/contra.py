@@ -5,7 +5,7 @@ from pydantic import Field
 
 from common.config.schema import share_of
 from edge_server.defenses.base import Briefing, Decision, Defense, Round
-from edge_server.defenses.statistics import output_history, sharpened
+from edge_server.defenses.statistics import gram_of, output_history, sharpened, stacked_blocks
 from edge_server.defenses.updates import Floats, Updates, cosines_of, ratio
 
 
@@ -44,8 +44,7 @@ class Contra(Defense):
         return alignment
 
     def defend(self, updates: Updates, round: Round) -> Decision:
-        history = output_history(updates, round)
-        similarity = cosines_of(history @ history.T)
+        similarity = cosines_of(gram_of(stacked_blocks(output_history(updates, round))))
         alignment = self._alignment(similarity)
         reputation = round.state.get("reputation", {})
         for name, is_aligned in zip(updates.names, alignment > self.threshold, strict=True):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from edge_server.defenses.base import Decision, Defense, Round
-from edge_server.defenses.statistics import output_history, sharpened
+from edge_server.defenses.statistics import gram_of, output_history, sharpened, stacked_blocks
 from edge_server.defenses.updates import Updates, cosines_of, ratio
 
 
@@ -19,8 +19,7 @@ class FoolsGold(Defense):
         return 2
 
     def defend(self, updates: Updates, round: Round) -> Decision:
-        history = output_history(updates, round)
-        similarity = cosines_of(history @ history.T)
+        similarity = cosines_of(gram_of(stacked_blocks(output_history(updates, round))))
         np.fill_diagonal(similarity, 0)
         most = similarity.max(axis=1)
         # An honest client is pardoned for resembling a sybil who resembles another more.

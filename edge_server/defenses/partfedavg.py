@@ -39,7 +39,8 @@ class PartFedAvg(Defense):
         for index, name in enumerate(updates.names):
             # Masked again here, since a child may have sent its whole update.
             assigned = self._quota(name, round).mask(updates.width)
-            total += updates.row(index) * assigned
+            chosen = np.flatnonzero(assigned)
+            total[chosen] += updates.row(index, chosen)
             suppliers += assigned
-        mean = (total / suppliers.clip(min=1)).astype(np.float32)
-        return Decision(np.ones(len(updates)), aggregate=mean)
+        total /= suppliers.clip(min=1, out=suppliers)
+        return Decision(np.ones(len(updates)), aggregate=total.astype(np.float32))

@@ -1,13 +1,14 @@
-import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from common.training.weights import Vector
 from edge_server.defenses.base import Decision, Defense, Round
+from edge_server.defenses.matrix import BLOCK_VALUES, spans
+from edge_server.defenses.statistics import middle
 from edge_server.defenses.updates import Floats, Updates
-
-_PAIRS_AT_ONCE = 1 << 18
 
 
 class ResidualReweighting(Defense):
@@ -27,43 +28,52 @@ class ResidualReweighting(Defense):
     def least_senders(self) -> int:
         return 3
 
-    def _fit(self, block: NDArray[np.float32], slopes: Floats) -> tuple[Floats, Floats]:
+    def _fit(self, block: NDArray[np.float32], slopes: Vector) -> tuple[Floats, Floats]:
         """The confidence in each value, and the values with the doubtful ones put on the line."""
         n, values = len(block), block.astype(np.float64)
-        places = values.argsort(axis=0, kind="stable").argsort(axis=0) - (n - 1) / 2
-        line = np.median(values, axis=0) + slopes * places
+        places, ranks = np.empty_like(values), np.arange(n)[:, None] - (n - 1) / 2
+        np.put_along_axis(places, block.argsort(axis=0, kind="stable"), ranks, axis=0)
+        line = middle(values, axis=0) + slopes * places
         residuals = np.abs(values - line)
-        scale = 1.4826 * (1 + 5 / (n - 1)) * np.median(residuals, axis=0) + 1e-7
+        scale = 1.4826 * (1 + 5 / (n - 1)) * middle(residuals, axis=0) + 1e-7
         leverage = 1 / n + places**2 / (n * (n**2 - 1) / 12)
         confidence = self.tolerance * np.sqrt(2 / n * (1 - leverage)) * scale / residuals
         confidence = confidence.clip(max=1)
         return confidence, np.where(confidence < self.delta, line, values)
 
     def defend(self, updates: Updates, round: Round) -> Decision:
-        slopes = updates.per_coordinate(_repeated_median).astype(np.float64)
+        slopes = updates.per_coordinate(_repeated_median)
+
+        def fits(block: NDArray[np.float32], span: slice) -> Iterator[tuple[Floats, Floats]]:
+            """In pieces, since a fit holds a dozen arrays as large as its input."""
+            for piece in spans(block.shape[1], BLOCK_VALUES // (4 * len(block)) + 1):
+                yield self._fit(block[:, piece], slopes[span][piece])
 
         def credit(block: NDArray[np.float32], span: slice) -> Floats:
-            confidence, _ = self._fit(block, slopes[span])
-            totals: Floats = confidence @ confidence.std(axis=0)
+            totals: Floats = np.sum([c @ c.std(axis=0) for c, _ in fits(block, span)], axis=0)
             return totals
 
         totals = np.sum(updates.map_blocks(credit), axis=0)
         # With no spread in any confidence, all are trusted alike.
         weights = (totals / totals.max()) ** 2 if totals.max() > 0 else np.ones(len(updates))
-        shares = weights / weights.sum()
-        parts = updates.map_blocks(lambda block, span: shares @ self._fit(block, slopes[span])[1])
-        with np.errstate(over="ignore"):
-            return Decision(
-                weights, "residual", totals, aggregate=np.concatenate(parts).astype("f")
-            )
+        shares, aggregate = weights / weights.sum(), np.empty(updates.width, np.float32)
+
+        def fill(block: NDArray[np.float32], span: slice) -> None:
+            aggregate[span] = np.concatenate([shares @ values for _, values in fits(block, span)])
+
+        updates.map_blocks(fill)
+        return Decision(weights, "residual", totals, aggregate=aggregate)
 
 
-def _repeated_median(ordered: NDArray[np.float32]) -> Floats:
+def _repeated_median(ordered: NDArray[np.float32]) -> Vector:
     """For each row, the median over i of the median slope from value i to every other."""
     n = ordered.shape[1]
-    own, other = np.nonzero(~np.eye(n, dtype=bool))
-    slopes = []
-    for rows in np.array_split(ordered, math.ceil(len(ordered) * n**2 / _PAIRS_AT_ONCE)):
-        pairs = (rows[:, other].astype(np.float64) - rows[:, own]) / (other - own)
-        slopes.append(np.median(np.median(pairs.reshape(-1, n, n - 1), axis=2), axis=1))
-    return np.concatenate(slopes)
+    steps = np.arange(n, dtype=np.float32) - np.arange(n, dtype=np.float32)[:, None]
+    slopes = np.empty(len(ordered), np.float32)
+    for span in spans(len(ordered), BLOCK_VALUES // n**2 + 1):
+        # Halves cannot overflow. A value's slope to itself is NaN, which sorts last.
+        halves = np.ascontiguousarray(ordered[span]) / 2
+        pairs = (halves[:, None, :] - halves[:, :, None]) / steps
+        pairs.sort()
+        slopes[span] = middle(pairs[..., (n - 2) // 2] + pairs[..., (n - 1) // 2], axis=1)
+    return slopes

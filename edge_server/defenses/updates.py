@@ -1,23 +1,19 @@
 """A round's updates as one matrix, with what the rules compute from it."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from common.training.weights import Vector, Weights
+from edge_server.defenses.matrix import Floats, Matrix
 
-Floats = NDArray[np.float64]
+__all__ = ["Floats", "Sender", "Updates", "cosines_of", "length", "ratio"]
+
 Result = TypeVar("Result")
-
-# A block of this many values stays in the processor's cache while it is sorted or multiplied.
-_BLOCK_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -35,39 +31,17 @@ class Sender:
     """What an edge's stage passed up about each of that edge's clients."""
 
 
-class _Matrix:
-    """The rows as they arrived, shared by every stage of a round."""
-
-    def __init__(self, values: NDArray[np.float32]) -> None:
-        self.values = values.view()
-        self.values.flags.writeable = False
-
-    def column_blocks(self) -> Iterator[slice]:
-        rows, columns = self.values.shape
-        width = max(256, _BLOCK_VALUES // max(rows, 1))
-        return (slice(start, start + width) for start in range(0, columns, width))
-
-    @cached_property
-    def gram(self) -> Floats:
-        # float32 would overflow on a huge update, and lose the distance between near-equal ones.
-        total = np.zeros((len(self.values),) * 2)
-        for columns in self.column_blocks():
-            block = self.values[:, columns].astype(np.float64)
-            total += block @ block.T
-        return total
-
-
 class Updates:
     """`n x d` updates (model minus base), one row for each sender, in name order.
 
     Dropping, scaling or mixing rows gives a new view of the same memory.
     """
 
-    def __init__(self, matrix: NDArray[np.float32], senders: Sequence[Sender]) -> None:
+    def __init__(self, matrix: NDArray[np.float32] | Matrix, senders: Sequence[Sender]) -> None:
         self.senders = list(senders)
-        self._matrix = _Matrix(matrix)
-        self._rows = np.arange(len(matrix))
-        self._scales = np.ones(len(matrix))
+        self._matrix = matrix if isinstance(matrix, Matrix) else Matrix(matrix)
+        self._rows = np.arange(self._matrix.rows)
+        self._scales = np.ones(self._matrix.rows)
         self._mixing: Floats | None = None
         """Once rows are mixed: each one's factors for the rows that arrived."""
 
@@ -80,7 +54,7 @@ class Updates:
 
     @property
     def width(self) -> int:
-        return int(self._matrix.values.shape[1])
+        return int(self._matrix.width)
 
     def narrowed(self, keep: NDArray[np.bool_], scales: Floats | None = None) -> "Updates":
         view = copy(self)
@@ -105,15 +79,15 @@ class Updates:
         """Weights on these rows, as factors for the rows that arrived."""
         if self._mixing is not None:
             return weights @ self._mixing
-        factors = np.zeros((*weights.shape[:-1], len(self._matrix.values)))
+        factors = np.zeros((*weights.shape[:-1], self._matrix.rows))
         factors[..., self._rows] = weights * self._scales
         return factors
 
-    def row(self, index: int) -> Vector:
+    def row(self, index: int, which: slice | NDArray[np.integer] = slice(None)) -> Vector:
         if self._mixing is not None:
-            return self.weighted_sum(np.eye(1, len(self), index)[0])
-        row: Vector = self._matrix.values[self._rows[index]] * np.float32(self._scales[index])
-        return row
+            return self.weighted_sum(np.eye(1, len(self), index)[0])[which]
+        row: Vector = self._matrix.values[self._rows[index], which]
+        return row * np.float32(self._scales[index])
 
     def columns(self, which: slice | NDArray[np.integer]) -> NDArray[np.float32]:
         """Some coordinates of every row. Do not write to the result."""
@@ -162,33 +136,22 @@ class Updates:
         return distances
 
     def weighted_sum(self, weights: Floats) -> Vector:
-        return self.factors(weights).astype(np.float32) @ self._matrix.values
+        return self._matrix.weighted_sum(self.factors(weights))
 
     def weighted_mean(self, weights: Floats) -> Vector:
         return self.weighted_sum(weights / weights.sum())
 
     def map_blocks(self, work: Callable[[NDArray[np.float32], slice], Result]) -> list[Result]:
         """Call `work` with each block of `senders x coordinates`, and with its span."""
-        spans = list(self._matrix.column_blocks())
-
-        def run(share: NDArray[np.intp]) -> list[Result]:
-            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                return [work(self.columns(spans[index]), spans[index]) for index in share]
-
-        # Blocks are independent, so the number of threads changes no bit of the result.
-        threads = max(1, min(os.cpu_count() or 1, len(spans) // 2))
-        with ThreadPoolExecutor(threads) as pool:
-            shares = pool.map(run, np.array_split(np.arange(len(spans)), threads))
-            return [result for share in shares for result in share]
+        self._matrix.screen()
+        return self._matrix.each(lambda span: work(self.columns(span), span), self._matrix.blocks())
 
     def per_coordinate(self, rule: Callable[[NDArray[np.float32]], NDArray[Any]]) -> Vector:
         """Apply `rule` to blocks of `coordinates x senders`, sorted along the senders."""
         result = np.empty(self.width, np.float32)
 
         def fill(block: NDArray[np.float32], span: slice) -> None:
-            ordered = block.T.copy()
-            ordered.sort(axis=1)
-            result[span] = rule(ordered)
+            result[span] = rule(self._matrix.sorted_columns(block).T)
 
         self.map_blocks(fill)
         return result

@@ -1,6 +1,5 @@
 """A federation without sockets: servers in this process, clients spread over workers."""
 
-import os
 from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,6 +13,7 @@ from cloud_server.cloud import Cloud, Record
 from cloud_server.run_folder import RunFolder
 from common.config.errors import RunError
 from common.config.schema import CLOUD, Federation
+from common.cores import usable_cores
 from common.link.uplink import Responder
 from common.link.wire import Packet
 from common.metrics.node import NodeMetrics
@@ -61,8 +61,7 @@ def default_workers(federation: Federation) -> int:
     }
     if devices != {"cpu"}:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // federation.train.threads)
+    return max(1, usable_cores() // federation.train.threads)
 
 
 class _Simulation:
