@@ -31,7 +31,7 @@ def layer_lengths(updates: Updates, layout: Layout) -> Floats:
     """Senders x layers."""
     blocks = (updates.columns(span) for span in layout.spans.values())
     with np.errstate(over="ignore"):
-        squares = [np.einsum("ij,ij->i", block, block) for block in blocks]
+        squares = [np.vecdot(block, block) for block in blocks]
     return np.asarray(np.sqrt(np.nan_to_num(np.transpose(squares))), np.float64)
 
 

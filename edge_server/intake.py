@@ -7,9 +7,11 @@ import numpy as np
 from flwr.app import Message
 
 from common.config.node import Child
+from common.cores import spread
 from common.protocol import records
 from common.protocol.arrays import Unfit
 from common.protocol.compression import codec_among
+from common.training.weights import Vector
 from edge_server.defenses.base import Briefing, Round
 from edge_server.defenses.chain import Chain
 from edge_server.defenses.meta_fl import MetaFl
@@ -18,6 +20,9 @@ from edge_server.screening import cap_samples, check_envelope, screen
 from edge_server.secure_aggregation import COHORT, Cohort, SecureRound, public_keys
 
 Replies = Mapping[str, Message]
+
+_WORTH_A_THREAD = 1 << 19
+"""The parameters from which a reply takes longer to subtract than to check."""
 
 
 @dataclass(frozen=True)
@@ -29,24 +34,45 @@ class Intake:
     notes: list[str] = field(default_factory=list)
 
 
-def single_updates(
-    replies: Replies, asked: Briefing, round: Round, children: Mapping[str, Child]
-) -> Intake:
-    matrix = np.empty((len(replies), round.layout.size), np.float32)
-    senders: list[Sender] = []
-    unfit = {}
-    for name, settings in asked.items():
+class Inbox:
+    """Screens each reply into its row of the round's matrix, in whatever order they come."""
+
+    def __init__(self, asked: Briefing, round: Round, children: Mapping[str, Child]) -> None:
+        self._asked, self._round, self._children = asked, round, children
+        self._places = {name: place for place, name in enumerate(asked)}
+        self._matrix = np.empty((len(asked), round.layout.size), np.float32)
+        self._senders: dict[str, Sender] = {}
+        self._unfit: dict[str, Unfit] = {}
+
+    def take(self, name: str, reply: Message | None) -> None:
+        round, row = self._round, self._matrix[self._places[name]]
         try:
-            reply = check_envelope(replies.get(name), round.number)
-            codec, row = (
-                codec_among({**round.settings, **settings}, round.model),
-                matrix[len(senders)],
-            )
+            reply = check_envelope(reply, round.number)
+            codec = codec_among({**round.settings, **self._asked[name]}, round.model)
             sender = screen(name, reply, round.model, round.layout, row, codec)
-            senders.append(replace(sender, forwarded=_forwarded(reply, children.get(name))))
+            forwarded = _forwarded(reply, self._children.get(name))
+            self._senders[name] = replace(sender, forwarded=forwarded)
         except Unfit as error:
-            unfit[name] = error.with_traceback(None)
-    return Intake(Updates(matrix[: len(senders)], cap_samples(senders, children)), unfit)
+            self._unfit[name] = error.with_traceback(None)
+
+    def rows(self) -> dict[str, Vector]:
+        taken = (name for name in self._asked if name in self._senders)
+        return {name: self._matrix[self._places[name]].copy() for name in taken}
+
+    def close(self, replies: Replies) -> Intake:
+        """Take in those of `replies` that are new, and close the gaps between the rows."""
+        new = [
+            name for name in self._asked if name not in self._senders and name not in self._unfit
+        ]
+        threads = len(new) if self._round.layout.size >= _WORTH_A_THREAD else 1
+        spread(lambda name: self.take(name, replies.get(name)), new, threads)
+        senders = [self._senders[name] for name in self._asked if name in self._senders]
+        matrix, self._matrix = self._matrix, np.empty((0, 0), np.float32)
+        for place, sender in enumerate(senders):
+            if place != self._places[sender.name]:
+                matrix[place] = matrix[self._places[sender.name]]
+        updates = Updates(matrix[: len(senders)], cap_samples(senders, self._children))
+        return Intake(updates, self._unfit)
 
 
 def _forwarded(reply: Message, edge: Child | None) -> dict[str, bytes]:

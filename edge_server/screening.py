@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median_low
 
-import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
 from common.config.errors import printable
 from common.config.node import Child
 from common.link import wire
 from common.protocol import records
-from common.protocol.arrays import Unfit, check_values, read_like
+from common.protocol.arrays import Unfit, check_values, is_finite, read_like
 from common.protocol.compression import AnyCodec
 from common.training.weights import Layout, Vector, Weights
 from edge_server.defenses.updates import Sender
@@ -65,7 +64,7 @@ def screen(
         layout.difference(model, sent, out=row)
     metrics = read_metrics(content)
     # The difference is not finite if the model is not, and also if it overflows float32.
-    if not np.isfinite(row).all():
+    if not is_finite(row):
         raise Unfit("non-finite", "the update holds NaN or infinity")
     buffers = {key: model[key].copy() for key in layout.buffers}
     check_values(buffers)

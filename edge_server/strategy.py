@@ -27,7 +27,7 @@ from edge_server.defenses.chain import Chain, Outcome, Ruling
 from edge_server.defenses.fedavg import FedAvg
 from edge_server.defenses.meta_fl import MetaFl
 from edge_server.defenses.updates import Floats, Sender, Updates, ratio
-from edge_server.intake import Intake, cohort_means, single_updates
+from edge_server.intake import Inbox, Intake, cohort_means
 from edge_server.screening import pool_metrics
 
 if TYPE_CHECKING:
@@ -126,7 +126,15 @@ class DefendedStrategy(Strategy):
             self._asked = {name: {} for name in self.sampled}
         else:
             self._asked = self.chain.brief(self.sampled, self._round)
+        self.inbox = Inbox({} if self._cohorts else self._asked, self._round, self.server.children)
         return self._requests(MessageType.TRAIN, arrays, self._asked)
+
+    def receive(self, reply: Message) -> None:
+        """Screen a reply ahead of `judge`, and take its arrays, so that they are not held twice."""
+        if not self._cohorts:
+            self.inbox.take(self.name_of(reply.metadata.src_node_id), reply)
+            for name in list(reply.content.array_records) if reply.has_content() else ():
+                del reply.content[name]
 
     def _sample(self, server_round: int) -> list[str]:
         everyone = sorted(self.server.children or self._nodes)
@@ -171,7 +179,7 @@ class DefendedStrategy(Strategy):
         phase = self.server.metrics.phase
         by_name = {self.name_of(reply.metadata.src_node_id): reply for reply in replies}
         with phase("screen"):
-            intake = self.take_in(by_name)
+            intake = self._take_in(by_name)
             updates = intake.updates
         with phase("defend"):
             outcome = self._judges.defend(updates, self._round)
@@ -199,11 +207,11 @@ class DefendedStrategy(Strategy):
         )
         return self.result
 
-    def take_in(self, replies: Mapping[str, Message]) -> Intake:
+    def _take_in(self, replies: Mapping[str, Message]) -> Intake:
+        if not self._cohorts:
+            return self.inbox.close(replies)
         given = (replies, self._asked, self._round, self.server.children)
-        if self._cohorts:
-            return cohort_means(*given, self._cohorts, self._judges)
-        return single_updates(*given)
+        return cohort_means(*given, self._cohorts, self._judges)
 
     def _verdicts(
         self, intake: Intake, outcome: Outcome, replies: Mapping[str, Message]
@@ -262,7 +270,7 @@ def _factors(updates: Updates, outcome: Outcome) -> Floats:
     if outcome.factors is not None:
         return outcome.factors
     weights = np.array([outcome.rulings[name].weight for name in updates.names])
-    lengths = np.sqrt(np.sum(updates.map_blocks(lambda b, _: np.einsum("ij,ij->i", b, b)), axis=0))
+    lengths = np.sqrt(np.sum(updates.map_blocks(lambda b, _: np.vecdot(b, b)), axis=0))
     factors: Floats = weights * ratio(np.median(lengths), np.nan_to_num(lengths)).clip(max=1)
     return factors
 

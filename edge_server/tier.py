@@ -198,7 +198,10 @@ class Tier:
                 quorum = min(self.quorum, len(requests))
                 with self.metrics.phase("exchange"):
                     replies = grid.send_and_receive(
-                        requests, timeout=self._timeout(step), quorum=quorum
+                        requests,
+                        timeout=self._timeout(step),
+                        quorum=quorum,
+                        on_reply=self.strategy.receive,
                     )
                 if len(replies) >= quorum:
                     break

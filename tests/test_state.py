@@ -1,4 +1,5 @@
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from common.config.errors import InputError, RunError
 from common.link.wire import pack, unpack
 from common.metrics.node import NodeMetrics
 from common.protocol.responder import Responder
+from common.state.checkpoint import Checkpoint
 from common.state.store import Store
 
 
@@ -124,3 +126,34 @@ def test_state_of_another_model_is_refused(tmp_path):
     ask_restarted_node(tmp_path, 1, 1, 1)
     with pytest.raises(InputError, match="another model"):
         ask_restarted_node(tmp_path, 2, 1, 2, model="cnn")
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u4", "i8", "f2", "f4", "f8"])
+def test_arrays_of_any_type_and_shape_survive(dtype, tmp_path):
+    whole = np.arange(6).reshape(2, 3).astype(dtype)
+    arrays = [whole, whole.T, whole[:, :0], np.array(1, dtype), np.arange(3, dtype="u1")]
+    Checkpoint(tmp_path, "node", "me").save({"arrays": arrays})
+    for found, stored in zip(
+        Checkpoint(tmp_path, "node", "me").load()["arrays"], arrays, strict=True
+    ):
+        np.testing.assert_array_equal(found, stored, strict=True)
+
+
+def test_a_node_writes_only_while_it_has_something_to_remember_or_forget(tmp_path):
+    def app(message, context):
+        context.state = RecordDict({k: r for k, r in message.content.items() if r["keep"]})
+        return Message(RecordDict(), reply_to=message)
+
+    with closing(Store(tmp_path, "me")) as store:
+        respond = Responder(app, Context(0, 5, {}, RecordDict(), {}), NodeMetrics(), store, {}, [])
+        files = []
+        for number, keep in enumerate([False, False, True, False, False]):
+            respond(
+                pack(
+                    RecordDict({"config": ConfigRecord({"keep": keep, "n": number})}),
+                    run=1,
+                    type="train",
+                )
+            )
+            files.append((tmp_path / "node-a.checkpoint").read_bytes())
+    assert [a != b for a, b in pairwise(files)] == [False, True, True, False]

@@ -15,6 +15,8 @@ from common.link.wire import Packet, pack, unpack
 from common.metrics.node import NodeMetrics
 from common.training.randomness import derive
 
+OnReply = Callable[[Message], None]
+
 
 def node_id(name: str) -> int:
     """Flower's number for a node, the same in every process and after every restart."""
@@ -27,7 +29,17 @@ class Request:
     message: Message
     packet: Packet
     expires: float
+    on_reply: OnReply | None
     reply: Packet | None = None
+    answer: Message | None = None
+
+    def read(self) -> Message:
+        """From here on the message alone holds the reply's arrays."""
+        if self.answer is None:
+            assert self.reply
+            self.answer = Message(unpack(self.reply), reply_to=self.message)
+            self.reply = Packet(self.reply.head, [])
+        return self.answer
 
 
 class ChildGrid(Grid):
@@ -52,7 +64,8 @@ class ChildGrid(Grid):
         """Start the delivery. The answers come back through `_receive`."""
 
     def pause(self, seconds: float) -> None:
-        time.sleep(max(0, seconds))
+        if seconds > 0:
+            time.sleep(seconds)
 
     def _open_request(self, child: str, number: int) -> Request | None:
         request = self._requests.get(number)
@@ -68,6 +81,8 @@ class ChildGrid(Grid):
                 self.bytes_received += packet.size
                 self._metrics.link_bytes.labels("children", "received").inc(packet.size)
                 self._changed.notify_all()
+                if request.on_reply:
+                    request.on_reply(request.read())
 
     def wait_until(self, is_met: Callable[[], bool], timeout: float) -> bool:
         """It is checked whenever a child connects, leaves, or is enrolled or revoked."""
@@ -77,8 +92,13 @@ class ChildGrid(Grid):
     def _wait_for_replies(
         self, requests: list[Request], timeout: float | None, quorum: int
     ) -> None:
+        unanswered = list(requests)
+
         def is_complete() -> bool:
-            if not all(request.reply or request.child in self._overdue for request in requests):
+            # Or each of a thousand replies would cost a look at all that came before it.
+            while unanswered and unanswered[-1].reply:
+                unanswered.pop()
+            if not all(r.reply or r.child in self._overdue for r in reversed(unanswered)):
                 return False
             return sum(request.reply is not None for request in requests) >= quorum
 
@@ -118,7 +138,9 @@ class ChildGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         return [request.message.metadata.message_id for request in self._push(messages, None)]
 
-    def _push(self, messages: Iterable[Message], timeout: float | None) -> list[Request]:
+    def _push(
+        self, messages: Iterable[Message], timeout: float | None, on_reply: OnReply | None = None
+    ) -> list[Request]:
         requests = []
         for message in messages:
             # Never reused, so a late reply cannot answer a later round, even across a restart.
@@ -136,7 +158,7 @@ class ChildGrid(Grid):
             )
             self._metrics.link_bytes.labels("children", "sent").inc(packet.size)
             child = self.names[meta.dst_node_id]
-            requests.append(Request(child, message, packet, time.monotonic() + ttl_s))
+            requests.append(Request(child, message, packet, time.monotonic() + ttl_s, on_reply))
         with self._changed:
             self._requests |= {request.packet.head.request: request for request in requests}
         self._send(requests)
@@ -148,13 +170,19 @@ class ChildGrid(Grid):
             return self._withdraw([request for request in known if request and request.reply])
 
     def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None, quorum: int = 0
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        quorum: int = 0,
+        on_reply: OnReply | None = None,
     ) -> list[Message]:
         """Once `quorum` have replied, nobody waits for a child that let its last deadline pass.
 
         Such a child is waited for again as soon as it answers any request in time.
+        `on_reply` is called with each reply as it comes, one at a time, on the link's thread.
         """
-        requests = self._push(messages, timeout)
+        requests = self._push(messages, timeout, on_reply)
         self._wait_for_replies(requests, timeout, quorum)
         return self._withdraw(requests)
 
@@ -162,4 +190,4 @@ class ChildGrid(Grid):
         with self._changed:
             for request in requests:
                 del self._requests[request.packet.head.request]
-        return [Message(unpack(r.reply), reply_to=r.message) for r in requests if r.reply]
+        return [request.read() for request in requests if request.reply]

@@ -13,6 +13,7 @@ from common.link.channel import CHANNEL_OPTIONS, MAX_FRAME_BYTES, SERVICE
 
 Result = TypeVar("Result")
 
+_ALL_WINDOWS_BYTES, _LEAST_WINDOW_BYTES = 64 << 20, 64 << 10
 _SERVER_OPTIONS = [
     *CHANNEL_OPTIONS,
     # With port sharing on, a second server would bind silently and take half the children.
@@ -20,7 +21,8 @@ _SERVER_OPTIONS = [
     ("grpc.max_concurrent_streams", 4),
     # A fixed window bounds what gRPC buffers for a sender that is faster than we read.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", MAX_FRAME_BYTES),
+    # Or each connection would keep a read buffer as large as its largest frame.
+    ("grpc.experimental.tcp_max_read_buffer_size", 1 << 16),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.max_connection_idle_ms", 10_000),
     ("grpc.server_handshake_timeout_ms", 30_000),
@@ -28,7 +30,13 @@ _SERVER_OPTIONS = [
 
 
 class Listener:
-    def __init__(self, credentials: Credentials, bind: str, methods: Mapping[str, Any]) -> None:
+    def __init__(
+        self, credentials: Credentials, bind: str, methods: Mapping[str, Any], children: int
+    ) -> None:
+        window = min(
+            max(_ALL_WINDOWS_BYTES // max(children, 1), _LEAST_WINDOW_BYTES), MAX_FRAME_BYTES
+        )
+        self._options = [*_SERVER_OPTIONS, ("grpc.http2.lookahead_bytes", window)]
         self._credentials = credentials
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="link", daemon=True).start()
@@ -47,7 +55,7 @@ class Listener:
         return None if self._credentials is before else self._tls()
 
     async def _listen(self, bind: str, methods: Mapping[str, Any]) -> str:
-        self._server = grpc.aio.server(options=_SERVER_OPTIONS)
+        self._server = grpc.aio.server(options=self._options)
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(SERVICE, dict(methods))]
         )

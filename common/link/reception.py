@@ -40,7 +40,7 @@ class Reception:
         self,
         roster: Roster,
         sessions: dict[str, Session],
-        serve: Callable[[Session, AsyncIterator[bytes], Any], Awaitable[None]],
+        serve: Callable[[Session, Any], Awaitable[None]],
     ) -> None:
         self._roster = roster
         self._sessions = sessions
@@ -97,7 +97,7 @@ class Reception:
                 log.warning("refused a connection: %s", reason)
             raise _Refusal(code, reason)
 
-    async def _join(self, frames: AsyncIterator[bytes], context: Any) -> None:
+    async def _join(self, _: AsyncIterator[bytes], context: Any) -> None:
         with self._answering(context):
             certificate, peer = self._greet(context, self._dials)
             process = str(dict(context.invocation_metadata()).get(PROCESS_KEY, ""))
@@ -116,7 +116,7 @@ class Reception:
             if holder:
                 holder.end(StatusCode.ALREADY_EXISTS, twice)
             session = Session(peer.name, certificate, process)
-            await self._serve(session, frames, context)
+            await self._serve(session, context)
             code, reason = session.ended.result()
             if code == StatusCode.INVALID_ARGUMENT:
                 self._dials.charge(f"{peer.role} {peer.name}", _OFFENCE_TOKENS)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from common.link.grid import ChildGrid, Request, node_id
 from common.link.listener import Listener
 from common.link.reception import Reception
 from common.link.roster import Roster
-from common.link.session import Session
+from common.link.session import Pacer, Session
 from common.link.wire import REVOKED, Assembler, Limits, Packet, WireError, pack
 from common.metrics.node import NodeMetrics
 
@@ -58,8 +58,9 @@ class LinkServer(ChildGrid):
         self._roster = roster
         self._chunks: dict[int, list[bytes]] = {}
         self._ending: _Ending | None = None
+        self._reads, self._writes = Pacer(), Pacer()
         self.reception = Reception(roster, self.sessions, self._serve)
-        self._listener = Listener(credentials, bind, self.reception.methods)
+        self._listener = Listener(credentials, bind, self.reception.methods, len(roster.children))
         self.address = self._listener.address
 
     def close(self) -> None:
@@ -76,7 +77,7 @@ class LinkServer(ChildGrid):
         for request in requests:
             body = tuple(map(id, request.packet.blobs))
             if body not in bodies:
-                bodies[body] = request.packet.chunk_frames()
+                bodies[body] = list(request.packet.chunk_frames())
             chunks[request.packet.head.request] = bodies[body]
         self._listener.loop.call_soon_threadsafe(self._enqueue, requests, chunks)
 
@@ -137,7 +138,7 @@ class LinkServer(ChildGrid):
                     self._receive(request.child, pack(failure, request=number))
             self._changed.notify_all()
 
-    async def _serve(self, session: Session, frames: AsyncIterator[bytes], context: Any) -> None:
+    async def _serve(self, session: Session, context: Any) -> None:
         child = session.child
         assembler = Assembler(self.limits, lambda n: bool(self._open_request(child, n)))
         self._attach(session)
@@ -145,8 +146,9 @@ class LinkServer(ChildGrid):
         try:
             await context.send_initial_metadata([(PARENT_KEY, self._roster.name)])
             deliver = partial(self._deliver, child)
-            tasks.append(asyncio.create_task(session.read(frames, assembler, deliver)))
-            tasks.append(asyncio.create_task(session.write(context, self._frames_of)))
+            reading = session.read(context, self._reads, assembler, deliver)
+            writing = session.write(context, self._writes, self._frames_of)
+            tasks += map(asyncio.create_task, (reading, writing))
             done, _ = await asyncio.wait([*tasks, session.ended], return_when="FIRST_COMPLETED")
             for task in done:
                 if not task.cancelled() and (error := task.exception()):

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 import grpc
@@ -14,6 +14,30 @@ from common.link.wire import PING, Assembler, Packet, WireError
 
 PING_EVERY_S = 10.0
 _STRAY_MESSAGES = 4
+_CHUNKS_AT_ONCE, _SLOT_S, _SMALL_BYTES = 32, 0.25, 1 << 16
+
+
+class Pacer:
+    """Lets only a few chunks be on their way at once, or gRPC would buffer one for every child."""
+
+    def __init__(self) -> None:
+        self._slots = asyncio.Semaphore(_CHUNKS_AT_ONCE)
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        await self._slots.acquire()
+        # A slow child gives its slot up and goes on without one, so it holds nobody back.
+        held = asyncio.get_running_loop().create_future()
+        held.add_done_callback(lambda _: self._slots.release())
+        timer = asyncio.get_running_loop().call_later(_SLOT_S, held.cancel)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            held.cancel()
+
+    def slot_for(self, size: int) -> AbstractAsyncContextManager[None]:
+        return self._slot() if size > _SMALL_BYTES else nullcontext()
 
 
 class Session:
@@ -54,9 +78,13 @@ class Session:
         self._heard.set()
 
     async def read(
-        self, frames: AsyncIterator[bytes], assembler: Assembler, deliver: Callable[[Packet], None]
+        self, context: Any, pacer: Pacer, assembler: Assembler, deliver: Callable[[Packet], None]
     ) -> None:
-        async for frame in frames:
+        # gRPC's own iterator would keep each child's last frame while it waits for the next.
+        while True:
+            async with pacer.slot_for(assembler.missing):
+                if (frame := await context.read()) is grpc.aio.EOF:
+                    return
             self.last_contact = time.time()
             self._heard.set()
             packet = None if frame == PING else assembler.feed(frame)
@@ -68,14 +96,16 @@ class Session:
                 deliver(packet)
             del frame, packet  # Or they would stay in memory until the next round.
 
-    async def write(self, context: Any, frames_of: Callable[[int], Sequence[bytes]]) -> None:
+    async def write(
+        self, context: Any, pacer: Pacer, frames_of: Callable[[int], Sequence[bytes]]
+    ) -> None:
         while True:
             if self._must_ping:
                 self._must_ping = False
                 self._pings_due += 1
                 await context.write(PING)
             elif self._unsent:
-                await self._write_request(context, frames_of(self._unsent.popleft()))
+                await self._write_request(context, pacer, frames_of(self._unsent.popleft()))
             else:
                 self._wake.clear()
                 try:
@@ -84,7 +114,8 @@ class Session:
                 except TimeoutError:
                     self._must_ping = True
 
-    async def _write_request(self, context: Any, frames: Sequence[bytes]) -> None:
+    async def _write_request(self, context: Any, pacer: Pacer, frames: Sequence[bytes]) -> None:
         self._messages_due = min(self._messages_due + bool(frames), 2 * _STRAY_MESSAGES)
         for frame in frames:
-            await context.write(frame)
+            async with pacer.slot_for(len(frame)):
+                await context.write(frame)

@@ -6,8 +6,9 @@ import random
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from queue import Empty, SimpleQueue
 
 import grpc
@@ -24,7 +25,7 @@ log = logging.getLogger("hedgerow.link")
 
 Responder = Callable[[Packet], Packet | None]
 """Answers a request, or gives None to let its deadline pass."""
-Outbox = SimpleQueue[bytes | None]
+Outbox = SimpleQueue[Iterable[bytes] | None]
 
 CONTINUATION_S = 15.0
 """How long a node whose run was over looks for a parent that continues it."""
@@ -87,8 +88,7 @@ class Uplink:
             return
         if reply := self._respond(request):
             self._metrics.link_bytes.labels("parent", "sent").inc(reply.size)
-            for frame in (reply.head_frame(), *reply.chunk_frames()):
-                outbox.put(frame)
+            outbox.put(chain([reply.head_frame()], reply.chunk_frames()))
         with self._lock:
             if is_last and not self._latest:
                 self._ending, self._ends_at = request, 0
@@ -131,7 +131,7 @@ class Uplink:
         with channel.open_channel(self._credentials, self._parent) as opened:
             try:
                 join = opened.stream_stream(f"/{channel.SERVICE}/Join")
-                stream = join(iter(outbox.get, None), metadata=greeting)
+                stream = join(chain.from_iterable(iter(outbox.get, None)), metadata=greeting)
                 if channel.PARENT_KEY in dict(stream.initial_metadata()):
                     log.info("connected to %s", self._parent.name)
                     self._was_connected = True
@@ -142,7 +142,7 @@ class Uplink:
                     if frame == PING:
                         # Anything that is still on its way shows as well that we are alive.
                         if outbox.empty():
-                            outbox.put(PING)
+                            outbox.put([PING])
                     elif (packet := assembler.feed(frame)) and self._take(packet, outbox):
                         on_request(self)
             finally:

@@ -1,6 +1,7 @@
 """Flower records as packets, and packets as frames."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,35 @@ class Limits:
         return cls(body, min((64 << 10) + 512 * len(model), MAX_FRAME_BYTES))
 
 
+class _Body:
+    """Bytes that come in pieces of one size and leave in pieces of another, with no copy."""
+
+    def __init__(self, pieces: Iterable[bytes | memoryview] = ()) -> None:
+        self._pieces = deque(memoryview(piece) for piece in pieces)
+        self.size = sum(map(len, self._pieces))
+
+    def add(self, piece: memoryview) -> None:
+        self._pieces.append(piece)
+        self.size += len(piece)
+
+    def take(self, size: int) -> list[memoryview]:
+        taken = []
+        self.size -= size
+        while size:
+            piece = self._pieces.popleft()
+            if len(piece) > size:
+                self._pieces.appendleft(piece[size:])
+            taken.append(piece[:size])
+            size -= len(taken[-1])
+        return taken
+
+
+def _chunk_prefix(size: int) -> bytes:
+    """The tag of `Frame.chunk`, and a length, which is written as any other integer is."""
+    tag = pb.Frame(chunk=b"").SerializeToString()[:1]
+    return tag + pb.Value(blob_size=size).SerializeToString()[1:]
+
+
 @dataclass(frozen=True)
 class Packet:
     head: pb.Head
@@ -62,10 +92,11 @@ class Packet:
     def head_frame(self) -> bytes:
         return pb.Frame(head=self.head).SerializeToString()
 
-    def chunk_frames(self) -> list[bytes]:
-        body = b"".join(self.blobs)
-        pieces = (body[start : start + CHUNK_BYTES] for start in range(0, len(body), CHUNK_BYTES))
-        return [pb.Frame(chunk=piece).SerializeToString() for piece in pieces]
+    def chunk_frames(self) -> Iterator[bytes]:
+        """Protobuf would copy each chunk three times, so it only supplies the prefix."""
+        body = _Body(self.blobs)
+        while size := min(body.size, CHUNK_BYTES):
+            yield b"".join([_chunk_prefix(size), *body.take(size)])
 
     def to_bytes(self) -> bytes:
         head = self.head.SerializeToString()
@@ -75,7 +106,8 @@ class Packet:
     def from_bytes(cls, data: bytes) -> "Packet":
         end = 4 + int.from_bytes(data[:4])
         head = pb.Head.FromString(data[4:end])
-        return cls(head, _cut(data, head, end))
+        body = _Body([memoryview(data)[end:]])
+        return cls(head, [b"".join(body.take(size)) for size in _blob_sizes(head)])
 
     def within(self, limit: int) -> "Packet":
         """This packet, or a failure in its place if its head declares more than `limit` bytes."""
@@ -164,14 +196,6 @@ def _blob_sizes(head: pb.Head) -> list[int]:
     ]
 
 
-def _cut(body: bytes, head: pb.Head, start: int = 0) -> list[bytes]:
-    blobs = []
-    for size in _blob_sizes(head):
-        blobs.append(body[start : start + size])
-        start += size
-    return blobs
-
-
 class Assembler:
     """Joins the frames of one stream into packets: one packet for each head.
 
@@ -182,41 +206,52 @@ class Assembler:
     def __init__(self, limits: Limits, is_open: Callable[[int], bool] = lambda _: True) -> None:
         self._limits = limits
         self._is_open = is_open
-        self._head: pb.Head | None = None
-        self._chunks: list[bytes] | None = None
-        self._missing = 0
+        self._packet: Packet | None = None
+        self._sizes: deque[int] = deque()
+        """Of the blobs that are still to be kept."""
+        self._body = _Body()
+        self.missing = 0
+        """The bytes that the current message still lacks."""
 
     def feed(self, data: bytes) -> Packet | None:
         """Return a packet once it is whole, or as soon as it is known to be too large."""
-        most = CHUNK_BYTES + 8 if self._missing else self._limits.head
+        most = CHUNK_BYTES + 8 if self.missing else self._limits.head
         if len(data) > most:
             raise WireError(f"a frame has {len(data)} bytes, and the limit is {most}")
-        try:
-            frame = pb.Frame.FromString(data)
-        except DecodeError:
-            raise WireError("a frame does not parse") from None
-        if frame.HasField("head") and not self._missing:
-            self._missing = sum(_blob_sizes(frame.head))
-            if self._missing > self._limits.body:
-                return Packet(frame.head, []).within(self._limits.body)
-            self._head = frame.head
-            self._chunks = [] if self._is_open(frame.head.request) else None
-        elif 0 < len(chunk := frame.chunk) <= self._missing:
-            self._take(chunk)
+        if self.missing:
+            self._take_chunk(data)
         else:
-            raise WireError("a frame is out of order")
-        if self._missing or self._head is None:
+            head = _head_in(data)
+            self.missing = sum(sizes := _blob_sizes(head))
+            if self.missing > self._limits.body:
+                return Packet(head, []).within(self._limits.body)
+            self._packet = Packet(head, [])
+            self._sizes = deque(sizes if self._is_open(head.request) else ())
+        while self._packet and self._sizes and self._sizes[0] <= self._body.size:
+            self._packet.blobs.append(b"".join(self._body.take(self._sizes.popleft())))
+        if self.missing:
             return None
-        blobs = [] if self._chunks is None else _cut(b"".join(self._chunks), self._head)
-        packet, self._head, self._chunks = Packet(self._head, blobs), None, None
+        packet, self._packet = self._packet, None
         return packet
 
-    def _take(self, chunk: bytes) -> None:
-        if self._missing > _SKIPPABLE * self._limits.body + (16 << 20):
+    def _take_chunk(self, data: bytes) -> None:
+        if self.missing > _SKIPPABLE * self._limits.body + (16 << 20):
             raise WireError("a message is far over the limit")
-        self._missing -= len(chunk)
         # Only full chunks, or a trickle of tiny ones could cost far more than their size.
-        if self._missing and len(chunk) != CHUNK_BYTES:
-            raise WireError("a chunk is not of the agreed size")
-        if self._chunks is not None:
-            self._chunks.append(chunk)
+        size = min(self.missing, CHUNK_BYTES)
+        prefix = _chunk_prefix(size)
+        if len(data) != len(prefix) + size or not data.startswith(prefix):
+            raise WireError("a frame is no chunk of the agreed size")
+        self.missing -= size
+        if self._sizes:
+            self._body.add(memoryview(data)[len(prefix) :])
+
+
+def _head_in(data: bytes) -> pb.Head:
+    try:
+        frame = pb.Frame.FromString(data)
+    except DecodeError:
+        raise WireError("a frame does not parse") from None
+    if not frame.HasField("head"):
+        raise WireError("a frame is out of order")
+    return frame.head

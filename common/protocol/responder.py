@@ -1,10 +1,10 @@
 """Running a ClientApp for a parent: each request is answered once, and committed first."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 
 import numpy as np
+import xxhash
 from flwr.app import Context, Error, Message, RecordDict
 from numpy.typing import NDArray
 
@@ -56,6 +56,7 @@ class Responder:
         self._replies: dict[str, State] = {}
         """The last request of each type, by its fingerprint, with the reply."""
         self._model = model
+        self._stored_blank = False
         self.ending: Packet | None = None
         """The run's last message, from when it comes until the run goes on."""
         self.keep_final: Callable[[Packet], None] = lambda _: None
@@ -107,7 +108,10 @@ class Responder:
             failure = Error(_APP_FAILED, f"{type(error).__name__}: {error}")
             return pack(failure, request=request.head.request)
         del self._memory[TURN]
-        if fingerprint:
+        # An app that remembers nothing can as well be asked again.
+        if self._is_blank:
+            self._replies.clear()
+        elif fingerprint:
             # Bounded, since the parent chooses the types.
             earlier = [item for item in self._replies.items() if item[0] != request.head.type]
             self._replies = dict(earlier[-_KEPT_REPLIES:])
@@ -135,9 +139,14 @@ class Responder:
         self._metrics.alarms_raised.inc(records.status_of(reply).get(records.ALARM) is True)
         return pack(reply.content, request=head.request)
 
+    @property
+    def _is_blank(self) -> bool:
+        return not (self._memory or self._context.state or self._journal or self.ending)
+
     def commit(self) -> None:
+        is_blank = self._is_blank
         entries, self._journal[:] = list(self._journal), []
-        if not self._store:
+        if not self._store or (is_blank and self._stored_blank):
             return
         state = {
             "model": self._model,
@@ -149,6 +158,7 @@ class Responder:
         }
         with self._metrics.phase("commit"):
             self._store.commit(state, self._context.run_id, entries)
+        self._stored_blank = is_blank
 
 
 def _freeze(packet: Packet) -> NDArray[np.uint8]:
@@ -163,7 +173,7 @@ def _fingerprint(request: Packet) -> str:
     """Covers the run, the round, the settings and the base model."""
     head = request.head
     lasting = pb.Head(run=head.run, type=head.type, group=head.group, records=head.records)
-    digest = hashlib.sha256(lasting.SerializeToString(deterministic=True))
+    digest = xxhash.xxh3_128(lasting.SerializeToString(deterministic=True))
     for blob in request.blobs:
         digest.update(blob)
     return digest.hexdigest()

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from common.config.errors import InputError, RunError
-from common.state.files import write_atomically
+from common.state.files import write_atomically, write_copies
 from common.training.weights import Weights
 
 log = logging.getLogger("hedgerow.state")
@@ -23,6 +23,24 @@ State = dict[str, Any]
 
 
 def encode(state: State) -> tuple[str, bytes]:
+    text, pieces = _encode_in_pieces(state)
+    return text, b"".join(pieces)
+
+
+def _as_safetensors(arrays: Weights) -> list[bytes | memoryview]:
+    """The library would copy every array twice, which took longer than the disk."""
+    entries, end = {}, 0
+    for name, array in arrays.items():
+        kind, span = array.dtype.kind.upper(), [end, end := end + array.nbytes]
+        if kind not in "BFIU" or not array.dtype.isnative:
+            raise TypeError(f"State holds arrays of numbers, not of {array.dtype}.")
+        dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
+        entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+    header = json.dumps(entries).encode()
+    return [len(header).to_bytes(8, "little"), header, *(array.data for array in arrays.values())]
+
+
+def _encode_in_pieces(state: State) -> tuple[str, list[bytes | memoryview]]:
     arrays: Weights = {}
     places: dict[int, str] = {}
 
@@ -35,7 +53,7 @@ def encode(state: State) -> tuple[str, bytes]:
         arrays[place] = np.asarray(value, order="C")
         return {_ARRAY: place}
 
-    return json.dumps(state, default=set_aside), safetensors.numpy.save(arrays)
+    return json.dumps(state, default=set_aside), _as_safetensors(arrays)
 
 
 def decode(text: str, data: bytes) -> State:
@@ -99,9 +117,9 @@ class Checkpoint:
             "owner": self._owner,
             "sequence": self.sequence + 1,
         }
-        text, arrays = encode(state)
-        body = b"\n".join([json.dumps(header).encode(), text.encode(), arrays])
-        data = b"\n".join([hashlib.sha256(body).hexdigest().encode(), body])
-        for path in self._paths:
-            write_atomically(path, data, mode=0o600)
+        text, arrays = _encode_in_pieces(state)
+        body, digest = [f"{json.dumps(header)}\n{text}\n".encode(), *arrays], hashlib.sha256()
+        for piece in body:
+            digest.update(piece)
+        write_copies(self._paths, [f"{digest.hexdigest()}\n".encode(), *body], 0o600)
         self.sequence += 1

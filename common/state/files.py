@@ -2,23 +2,39 @@
 
 import fcntl
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    draft.unlink(missing_ok=True)
-    try:
+    write_copies([path], [data], mode)
+
+
+def write_copies(paths: Sequence[Path], pieces: Sequence[bytes | memoryview], mode: int) -> None:
+    """Each of `paths`, which share a folder, is replaced on its own."""
+    drafts = [path.with_name(f".{path.name}.new") for path in paths]
+
+    def write(draft: Path) -> None:
+        draft.unlink(missing_ok=True)
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+
+    try:
+        with ThreadPoolExecutor() as pool:
+            others = pool.map(write, drafts[1:])
+            write(drafts[0])
+            list(others)
+        for draft, path in zip(drafts, paths, strict=True):
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
     # Without this, a power cut could undo the rename.
-    folder = os.open(path.parent, os.O_RDONLY)
+    folder = os.open(paths[0].parent, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:

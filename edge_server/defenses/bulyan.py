@@ -41,7 +41,8 @@ class Bulyan(Defense):
             start = (middle - rows[: 2 * f] > rows[kept:] - middle).sum(axis=0, dtype=np.int32)
             places = np.arange(picked, dtype=np.int32)[:, None]
             is_in_run = (places >= start) & (places < start + kept)
-            return np.full(picked, 1 / kept, np.float32) @ (rows * is_in_run)
+            run: NDArray[np.float32] = rows * is_in_run
+            return np.full(picked, 1 / kept, np.float32) @ run
 
         aggregate = updates.narrowed(is_picked).per_coordinate(central_mean)
         return Decision(is_picked, "distance", krum_scores(distances, f), aggregate=aggregate)

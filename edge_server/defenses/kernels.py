@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -40,7 +40,7 @@ def _network(rows: int) -> NDArray[np.intp]:
     return np.array(pairs, np.intp).reshape(-1, 2)
 
 
-@intrinsic
+@cast(Any, intrinsic)
 def _exchange(_: Any, values: Any, low: Any, high: Any) -> Any:
     """Order `LANES` pairs. As a loop, it would spend more on overlap checks than on the work."""
 

@@ -78,7 +78,7 @@ class Matrix:
         # Each part has a result of its own, so there are few where the rows are many.
         parts = min(64, self.width // (64 * self.rows + 1), 4 * self._values.size // _LARGE)
         partials = self.each(self._gram_of, spans(self.width, self.width // max(parts, 1) + 1))
-        upper = np.triu(sum(partials))
+        upper: Floats = np.triu(sum(partials))
         self.screen(upper.diagonal())
         return upper + np.triu(upper, 1).T
 

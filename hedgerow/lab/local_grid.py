@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
-from flwr.app import Message
-
 from common.link.grid import ChildGrid, Request
-from common.link.wire import Packet, unpack
+from common.link.wire import Packet
 from common.training.weights import Vector
 from edge_server.tier import Tier
 
@@ -54,7 +52,6 @@ class LocalGrid(ChildGrid):
         self._baton = baton
         self._tier = tier
         self._spies = spies
-        self._heard: list[Request] = []
         self._answers: dict[int, Future[Packet | None]] = {}
 
     def connected(self) -> Collection[str]:
@@ -74,26 +71,20 @@ class LocalGrid(ChildGrid):
 
     def overheard(self) -> dict[str, Vector]:
         """The updates that have come in this round, as the server will read them."""
-        replies = {
-            r.child: Message(unpack(r.reply), reply_to=r.message) for r in self._heard if r.reply
-        }
-        updates = self._tier.strategy.take_in(replies).updates
-        return dict(zip(updates.names, updates.columns(slice(None)), strict=True))
+        return self._tier.strategy.inbox.rows()
 
     def _wait_for_replies(
         self, requests: list[Request], timeout: float | None, quorum: int
     ) -> None:
-        self._heard = [request for request in requests if request.child not in self._spies]
-        self._collect(self._heard)
+        self._collect([r for r in requests if r.child not in self._spies])
         if late := [request for request in requests if request.child in self._spies]:
             for request in late:
                 self._hand_over(request)
             self._collect(late)
-        self._heard = []
 
     def _collect(self, requests: list[Request]) -> None:
+        # Screening uses neither torch's generator nor the model.
         with self._baton.put_down():
-            replies = [self._answers.pop(r.packet.head.request).result() for r in requests]
-        for request, reply in zip(requests, replies, strict=True):
-            if reply:
-                self._receive(request.child, reply.within(self._limit))
+            for request in requests:
+                if reply := self._answers.pop(request.packet.head.request).result():
+                    self._receive(request.child, reply.within(self._limit))
