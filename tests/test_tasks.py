@@ -1,5 +1,6 @@
 import gzip
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from common.task.datasets import load_built_in
 from common.task.models import build_model
 from common.task.partition import deal
 from common.task.sources import describe_data, load_corpus
+from common.training.sgd import Sgd
 from hedgerow.plan import TEMPLATES
 
 LABELS = np.arange(3000) % 10
@@ -221,3 +223,18 @@ def test_a_run_in_which_nobody_can_train_fails(run, tmp_path):
 def test_cuda_is_refused_where_there_is_none(run):
     with pytest.raises(InputError, match="no CUDA device"):
         run("task.device=cuda")
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.parametrize("fused", [False, True])
+def test_sgd_steps_as_torchs_does_also_when_a_layer_sits_a_step_out(momentum, fused):
+    results = []
+    for make in (partial(Sgd, fused=fused), torch.optim.SGD):
+        weights = [torch.linspace(-1, 2, 9).requires_grad_() for _ in range(2)]
+        optimizer = make(weights, 0.1, momentum, weight_decay=0.01)
+        for step in range(6):
+            sum(weight.sin().sum() for weight in weights[: 1 + step % 2]).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        results.append(torch.cat(weights))
+    torch.testing.assert_close(*results)

@@ -13,8 +13,12 @@ Shape = tuple[int, ...]
 class _Centre(nn.Module):
     """Normalising inside the model lets triggers and users work on plain pixels."""
 
+    def __init__(self, memory_format: torch.memory_format) -> None:
+        super().__init__()
+        self._memory_format = memory_format
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return (images - 0.5) * 4
+        return ((images - 0.5) * 4).to(memory_format=self._memory_format)
 
 
 def build_model(name: str, shape: Shape, classes: int) -> nn.Module:
@@ -23,7 +27,9 @@ def build_model(name: str, shape: Shape, classes: int) -> nn.Module:
             raise InputError(f'task.model: {name} needs images. For a table, set it to "mlp".')
         return nn.Sequential(*_mlp(shape, classes))
     builders = {"mlp": _mlp, "small-cnn": _small_cnn, "cnn": _cnn, "resnet18": _resnet18}
-    return nn.Sequential(_Centre(), *builders[name](shape, classes))
+    # Pooling and wide convolutions are much faster with the channels last.
+    order = torch.channels_last if name in ("cnn", "resnet18") else torch.preserve_format
+    return nn.Sequential(_Centre(order), *builders[name](shape, classes))
 
 
 def _head(features: int, hidden: int, classes: int) -> list[nn.Module]:

@@ -64,8 +64,14 @@ class Samples:
 
     def batch(self, positions: Indices | slice) -> Batch:
         rows = self._rows[positions]
-        if type(self._dataset) in (TensorDataset, Images):
-            pair = self._dataset[torch.from_numpy(rows)]
+        if isinstance(data := self._dataset, TensorDataset) and type(data) in (
+            TensorDataset,
+            Images,
+        ):
+            # It copies whole rows, where indexing goes value by value.
+            pair = [whole.index_select(0, torch.from_numpy(rows)) for whole in data.tensors]
+            if type(data) is Images:
+                pair[0] = pair[0] / 255
         else:
             pair = default_collate([self._dataset[row] for row in rows.tolist()])
         if not isinstance(pair, list | tuple) or list(map(torch.is_tensor, pair)) != [True, True]:

@@ -12,7 +12,10 @@ from common.config.schema import TrainSettings
 from common.training.network import Network, seed_torch, torch_threads
 from common.training.randomness import generator
 from common.training.samples import Batch, BatchFilter, Samples
+from common.training.sgd import Sgd
 from common.training.weights import Weights
+
+Optimizer = torch.optim.Optimizer | Sgd
 
 _WEIGHTED = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
@@ -59,12 +62,12 @@ def _dropping(model: torch.nn.Module, settings: TrainSettings) -> Iterator[None]
         yield
 
 
-def _default_optimizer(model: torch.nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+def _default_optimizer(model: torch.nn.Module, settings: TrainSettings) -> Optimizer:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     lr, decay = settings.lr, settings.weight_decay
     if settings.optimizer == "adam":
         return torch.optim.Adam(parameters, lr, weight_decay=decay, fused=True)
-    return torch.optim.SGD(parameters, lr, settings.momentum, weight_decay=decay, fused=True)
+    return Sgd(parameters, lr, settings.momentum, decay, fused=True)
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,7 @@ class Recipe:
     """The parts of training that a task file can replace, by a function of the same name."""
 
     loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = _default_loss
-    optimizer: Callable[[torch.nn.Module, TrainSettings], torch.optim.Optimizer] = (
-        _default_optimizer
-    )
+    optimizer: Callable[[torch.nn.Module, TrainSettings], Optimizer] = _default_optimizer
     train: Callable[[torch.nn.Module, Iterable[Batch], TrainSettings], float | None] | None = None
 
 

@@ -1,13 +1,12 @@
 """One party's part of the model, with its optimizer."""
 
-import torch
 from torch import Tensor, nn
 
 from common.config.node import NodeConfig
 from common.config.schema import TrainSettings
 from common.task.models import build_model
 from common.training.network import Network, seed_torch
-from common.training.trainer import Recipe
+from common.training.trainer import Optimizer, Recipe
 
 
 def bottom_model(node: NodeConfig, shape: tuple[int, ...], width: int) -> nn.Module:
@@ -18,7 +17,7 @@ def bottom_model(node: NodeConfig, shape: tuple[int, ...], width: int) -> nn.Mod
 class Part:
     def __init__(self, module: nn.Module) -> None:
         self.network = Network(module)
-        self._optimizer: torch.optim.Optimizer | None = None
+        self._optimizer: Optimizer | None = None
 
     def descend(self, outputs: Tensor, gradient: Tensor | None, settings: TrainSettings) -> None:
         """The optimizer's momentum is not stored, so a restart begins it anew."""

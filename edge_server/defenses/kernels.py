@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
@@ -40,7 +40,7 @@ def _network(rows: int) -> NDArray[np.intp]:
     return np.array(pairs, np.intp).reshape(-1, 2)
 
 
-@cast(Any, intrinsic)
+@intrinsic
 def _exchange(_: Any, values: Any, low: Any, high: Any) -> Any:
     """Order `LANES` pairs. As a loop, it would spend more on overlap checks than on the work."""
 
@@ -62,7 +62,7 @@ def _exchange(_: Any, values: Any, low: Any, high: Any) -> Any:
 def _run_network(tile: NDArray[np.float32], offsets: NDArray[np.intp], width: int) -> None:
     for start in range(0, width, LANES):
         for pair in range(len(offsets)):
-            _exchange(tile, start + offsets[pair, 0], start + offsets[pair, 1])
+            _exchange(tile, start + offsets[pair, 0], start + offsets[pair, 1])  # type: ignore[call-arg]
 
 
 def sorted_columns(block: NDArray[np.float32]) -> NDArray[np.float32]:

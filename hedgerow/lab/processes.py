@@ -31,12 +31,6 @@ class Subprocess:
         self._process.start()
         self._theirs.close()
 
-    def ask(self, question: object) -> Any:
-        # If the child has gone, receiving says how.
-        with suppress(ConnectionError):
-            self.pipe.send(question)
-        return self.receive()
-
     def receive(self) -> Any:
         """The next report. A failure in the child is raised here."""
         try:

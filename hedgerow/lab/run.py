@@ -10,24 +10,26 @@ import torch
 from cloud_server.cloud import Record, new_run_id
 from cloud_server.run_folder import RunFolder
 from common.config.errors import RunError
+from common.config.schema import Federation
 from hedgerow.node.member import fix_threads
 from hedgerow.plan import Plan
 
 
-def warm_up() -> None:
+def warm_up(federation: Federation) -> None:
     fix_threads()
     # A stock strategy narrates each round, which would bury the progress lines.
     logging.getLogger("flwr").setLevel(logging.WARNING)
-    # The first optimizer imports much of torch. Once here spares every forked process that.
-    torch.optim.SGD([torch.zeros(1)])
+    if federation.train.optimizer != "sgd" or federation.task.file or federation.filter:
+        # The first optimizer imports much of torch. Once here spares every forked process that.
+        torch.optim.SGD([torch.zeros(1)])
 
 
 @contextmanager
-def lab_run(out: Path | None) -> Iterator[tuple[int, RunFolder]]:
+def lab_run(plan: Plan, out: Path | None) -> Iterator[tuple[int, RunFolder]]:
     run = new_run_id()
     folder = RunFolder.claim(out, run)
     try:
-        warm_up()
+        warm_up(plan.federation)
         yield run, folder
     except BaseException:
         folder.release_if_unused()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,11 @@ from common.training.weights import Vector
 from edge_server.tier import Tier
 from hedgerow.ca.provision import reproducible_secret
 from hedgerow.lab.local_grid import Baton, LocalGrid, Submit
-from hedgerow.lab.processes import Subprocess
 from hedgerow.lab.recorder import Recorder
 from hedgerow.lab.run import lab_run, watching
 from hedgerow.lab.truth import GroundTruth
 from hedgerow.lab.vertical import simulate_vertical
+from hedgerow.lab.worker import Worker
 from hedgerow.malicious import corrupt, groups
 from hedgerow.node.member import Member
 from hedgerow.plan import Plan
@@ -42,7 +41,10 @@ def simulate(
     """The model is the same for any number of `workers`. With 1, nothing is forked."""
     if plan.federation.vertical:
         return simulate_vertical(plan, out, on_round)
-    with lab_run(out) as (run, folder), closing(_Simulation(plan, folder, recorded)) as simulation:
+    with (
+        lab_run(plan, out) as (run, folder),
+        closing(_Simulation(plan, folder, recorded)) as simulation,
+    ):
         simulation.add_clients(workers or default_workers(plan.federation))
         for edge in plan.topology.edges:
             simulation.add_edge(edge)
@@ -69,7 +71,7 @@ class _Simulation:
         self.baton = Baton()
         self._plan = plan
         self._is_closed = False
-        self._workers: list[Subprocess] = []
+        self._workers: list[Worker] = []
         self._threads: list[ThreadPoolExecutor] = []
         self._nodes = plan.nodes
         self._submit: dict[str, Submit] = {}
@@ -82,10 +84,12 @@ class _Simulation:
     def close(self) -> None:
         self._is_closed = True
         for worker in self._workers:
-            worker.stop()
+            worker.process.stop()
         # Edges first, since they still hand work to the clients' threads.
         for thread in reversed(self._threads):
             thread.shutdown()
+        for worker in self._workers:
+            worker.close()
 
     def _thread(self) -> ThreadPoolExecutor:
         self._threads.append(ThreadPoolExecutor(1))
@@ -136,15 +140,14 @@ class _Simulation:
         for names in self._shares(
             [n for n in clients if n not in self._spies and workers > 1], workers
         ):
-            worker, thread = Subprocess("A worker", partial(self._work, names)), self._thread()
-            self._workers.append(worker)
-            worker.start()
-            self._submit |= {name: self._on(thread, partial(_ask, worker, name)) for name in names}
+            self._workers.append(worker := Worker(partial(self._clients, names)))
+            worker.process.start()
+            self._submit |= {name: partial(worker.submit, name) for name in names}
         thread = self._thread()
         for name, respond in self._clients(here).items():
             self._submit[name] = self._on(thread, partial(self._in_turn, respond))
         for worker in self._workers:
-            worker.receive()
+            worker.process.receive()
 
     def _shares(self, clients: Sequence[str], workers: int) -> list[list[str]]:
         """Colluders who pool what they know go to one worker."""
@@ -156,16 +159,3 @@ class _Simulation:
         for group in dict.fromkeys(together.get(name, (name,)) for name in clients):
             min(shares, key=len).extend(group)
         return list(filter(None, shares))
-
-    def _work(self, names: Sequence[str], pipe: Connection) -> None:
-        clients = self._clients(names)
-        pipe.send("ready")
-        while True:
-            name, request = pipe.recv()
-            reply = clients[name](Packet.from_bytes(request))
-            pipe.send(reply and reply.to_bytes())
-
-
-def _ask(worker: Subprocess, name: str, request: Packet) -> Packet | None:
-    reply = worker.ask((name, request.to_bytes()))
-    return Packet.from_bytes(reply) if reply else None

@@ -41,7 +41,7 @@ def up(
     say: Callable[[str], None],
     recorded: Container[int] = (),
 ) -> tuple[Path, dict[str, Any]]:
-    with lab_run(out) as (run, folder), ExitStack() as stack:
+    with lab_run(plan, out) as (run, folder), ExitStack() as stack:
         # Keys and node state are for this run only.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hedgerow-")))
         kits = provision(plan.nodes.values(), scratch / "kits", reproducible=True)

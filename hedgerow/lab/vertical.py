@@ -56,7 +56,7 @@ def simulate_vertical(
     members: list[Member] | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """A caller who wants to look into the passive parties gives them as `members`."""
-    with lab_run(out) as (run, folder):
+    with lab_run(plan, out) as (run, folder):
         clients = (plan.nodes[name] for name in plan.topology.clients)
         members = members or [Member.client(config, NodeMetrics()) for config in clients]
         corrupt_parties(members)

@@ -7,6 +7,7 @@ from torch import Tensor
 from common.config.schema import TrainSettings, share_of
 from common.training.comparison import losses
 from common.training.network import seed_torch
+from common.training.sgd import Sgd
 from common.training.sieve import Sieve, sieves_of
 from common.training.weights import Weights
 from edge_server.defenses.base import Round
@@ -33,7 +34,7 @@ def repaired(candidate: Weights, round: Round) -> Weights:
     if not (sieves := sieves_of(network, candidate, [(inputs.clone(), labels)], round.rng)):
         return candidate
     weights = [network.parameters()[key] for key in sieves]
-    optimizer = torch.optim.SGD(weights, _LR, _MOMENTUM)
+    optimizer = Sgd(weights, _LR, _MOMENTUM)
     with torch.backends.cudnn.flags(enabled=False):
         state = round.state.setdefault("probes", {})
         probes = Probes(network.module, inputs.to(network.device), state, round.rng)

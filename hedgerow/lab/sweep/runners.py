@@ -41,8 +41,7 @@ def on_cores(cells: Mapping[str, Federation], folder: Path, workers: int | None)
     from hedgerow.lab.run import warm_up
     from hedgerow.lab.simulate import default_workers
 
-    warm_up()
-    first = next(iter(cells.values()))
+    warm_up(first := next(iter(cells.values())))
     # This imports the data's readers, once for all cells. A fault is for the cell to report.
     with suppress(InputError):
         Plan.of(first, folder).configs().config(CLOUD)
