@@ -23,6 +23,8 @@ HEALTHCHECK --interval=15s --start-period=120s \
   CMD ["python", "-I", "-S", "/usr/local/lib/hedgerow-health.py"]
 
 FROM client-libraries AS server-libraries
+# Compiled code stays out of the state, which is backed up and restored.
+ENV NUMBA_CACHE_DIR=/tmp/numba
 COPY pyproject.toml /tmp/server/
 # hdbscan has no wheel for ARM, so there it is compiled.
 ARG COMPILER="gcc libc6-dev"

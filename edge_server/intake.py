@@ -40,7 +40,11 @@ class Inbox:
     def __init__(self, asked: Briefing, round: Round, children: Mapping[str, Child]) -> None:
         self._asked, self._round, self._children = asked, round, children
         self._places = {name: place for place, name in enumerate(asked)}
-        self._matrix = np.empty((len(asked), round.layout.size), np.float32)
+        self._empty()
+
+    def _empty(self) -> None:
+        # A row takes no memory until it is written.
+        self._matrix = np.empty((len(self._asked), self._round.layout.size), np.float32)
         self._senders: dict[str, Sender] = {}
         self._unfit: dict[str, Unfit] = {}
 
@@ -60,19 +64,20 @@ class Inbox:
         return {name: self._matrix[self._places[name]].copy() for name in taken}
 
     def close(self, replies: Replies) -> Intake:
-        """Take in those of `replies` that are new, and close the gaps between the rows."""
+        """Take in those of `replies` that are new, and hand the matrix over with its gaps closed."""
         new = [
             name for name in self._asked if name not in self._senders and name not in self._unfit
         ]
         threads = len(new) if self._round.layout.size >= _WORTH_A_THREAD else 1
         spread(lambda name: self.take(name, replies.get(name)), new, threads)
         senders = [self._senders[name] for name in self._asked if name in self._senders]
-        matrix, self._matrix = self._matrix, np.empty((0, 0), np.float32)
+        matrix, unfit = self._matrix, self._unfit
+        self._empty()
         for place, sender in enumerate(senders):
             if place != self._places[sender.name]:
                 matrix[place] = matrix[self._places[sender.name]]
         updates = Updates(matrix[: len(senders)], cap_samples(senders, self._children))
-        return Intake(updates, self._unfit)
+        return Intake(updates, unfit)
 
 
 def _forwarded(reply: Message, edge: Child | None) -> dict[str, bytes]:

@@ -1,11 +1,14 @@
 """Stock Flower parts inside Hedgerow, and RobustStrategy inside Flower's own loop."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from flat_grid import FlatGrid
-from flwr.app import ConfigRecord
+from flwr.app import Array, ConfigRecord, Message, MetricRecord, RecordDict
 from support import APPS, UNDEFENDED
 
+from common.link.flower_private import allow_messages
 from common.protocol.arrays import to_record
 from common.task.tasks import task_of
 from common.training.comparison import hits
@@ -98,3 +101,34 @@ class Lazy(FedAvg):
 """)
     result = run("rounds=3", "edge.count=0", "attack=[]", f"cloud.defense={tmp_path}/lazy.py:Lazy")
     assert set(result.reasons("client-0-0")) == {"accepted"}
+
+
+def test_replies_may_be_screened_early_in_any_order_and_judged_again():
+    allow_messages()
+    strategy, grid = RobustStrategy("fedavg"), SimpleNamespace(get_node_ids=lambda: range(1, 6))
+    requests = strategy.configure_train(1, to_record({"w": np.zeros(2)}), ConfigRecord(), grid)
+
+    def replies():
+        for request, value in zip(requests, [np.nan, 1.0, np.inf, 2.0, 6.0], strict=True):
+            records = {
+                "a": to_record({"w": np.full(2, value)}),
+                "m": MetricRecord({"num-examples": value if value == 6 else 3}),
+            }
+            yield Message(RecordDict(records), reply_to=request)
+
+    early = list(replies())
+    for reply in early[:1:-1]:
+        strategy.receive(reply)
+    assert [len(reply.content.array_records) for reply in early] == [1, 1, 0, 0, 0]
+    for given in (early, replies()):
+        model, _ = strategy.aggregate_train(1, given)
+        assert model["w"].numpy().tolist() == [3.75, 3.75]
+        assert [v.accepted for v in strategy.verdicts[1]] == [False, True, False, True, True]
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
+@pytest.mark.parametrize("dtype", ["?", "i8", "f2", "f4"])
+def test_arrays_are_written_as_flower_writes_them(dtype, shape):
+    array = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+    assert to_record({"w": array})["w"] == Array(array)
+    np.testing.assert_array_equal(to_record({"w": array.T})["w"].numpy(), array.T, strict=True)

@@ -1,5 +1,6 @@
 """The link over real TLS on loopback."""
 
+import asyncio
 import threading
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from support import eventually
 from common.config.errors import RunError
 from common.config.node import Parent
 from common.identity.certificates import Identity, tls_name
+from common.link import session
 from common.link.grid import node_id
 from common.link.uplink import Uplink
 from common.link.wire import PING, Limits, pack
@@ -237,3 +239,24 @@ def test_a_compressed_frame_is_never_unpacked(network):
 def test_another_version_of_the_link_is_named(network):
     code, details = network.dial("client-0-0", network.serve("edge-0"), version="7").ending()
     assert code == Code.FAILED_PRECONDITION and "version 7 of the link" in details
+
+
+def test_few_chunks_go_at_once_and_stalled_ones_give_way(monkeypatch):
+    monkeypatch.setattr(session, "_CHUNKS_AT_ONCE", 2)
+    started = []
+
+    async def send(pacer, name, size):
+        async with pacer.slot_for(size):
+            started.append(name)
+            await asyncio.Future()
+
+    async def scene():
+        pacer, sizes = session.Pacer(), {"a": 1 << 20, "b": 1 << 20, "c": 1 << 20, "ping": 2}
+        stalled = [asyncio.create_task(send(pacer, *item)) for item in sizes.items()]
+        await asyncio.sleep(0)
+        assert started == ["a", "b", "ping"]
+        while "c" not in started:
+            await asyncio.sleep(0.05)
+        assert not any(task.done() for task in stalled)
+
+    asyncio.run(asyncio.wait_for(scene(), 30))
