@@ -64,7 +64,7 @@ class Inbox:
         return {name: self._matrix[self._places[name]].copy() for name in taken}
 
     def close(self, replies: Replies) -> Intake:
-        """Take in those of `replies` that are new, and hand the matrix over with its gaps closed."""
+        """Take in those of `replies` that are new, and hand over the matrix, without gaps."""
         new = [
             name for name in self._asked if name not in self._senders and name not in self._unfit
         ]

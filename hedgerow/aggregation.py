@@ -81,8 +81,10 @@ def aggregate(
                 f"Rows {bad[:10]} are no rankings. Each lists 0 to d - 1, worst first."
             )
         base = {RANKING: np.arange(values.shape[1], dtype=np.float32)}
-        places = np.array([inverse(ranking.astype(np.intp)) for ranking in values])
-        rows = Matrix(places - base[RANKING])
+        moves = np.empty_like(values)
+        for move, ranking in zip(moves, values, strict=True):
+            np.subtract(inverse(ranking.astype(np.intp)), base[RANKING], out=move)
+        rows = Matrix(moves)
     rng = generator(secrets.token_bytes(32) if seed is None else int(seed))
     round = Round(1, base, Layout(base), rng)
     update = play(chain, rows, senders, round).update

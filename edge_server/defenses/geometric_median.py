@@ -28,6 +28,6 @@ class GeometricMedian(Defense):
             weights /= weights.sum()
             pulls = gram @ weights
             distances = np.sqrt((gram.diagonal() - 2 * pulls + weights @ pulls).clip(min=0))
-            if np.allclose(weights, before, rtol=1e-7, atol=0):
+            if (np.abs(weights - before) <= 1e-7 * before).all():
                 break
         return Decision(weights, "distance", distances, aggregate=updates.weighted_sum(weights))

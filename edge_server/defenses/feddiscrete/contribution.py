@@ -24,7 +24,10 @@ def by_dissent(
     Dissent is the share of a class's mask that differs from the majority's, averaged over rounds.
     """
     features = masks.shape[2]
-    dissent = np.abs(masks - np.median(masks, axis=0)).mean(axis=2)
+    # Where the vote is tied, everyone is half against it.
+    margins = 2 * masks.sum(axis=0, dtype=np.int32) - len(masks)
+    against = [(np.where(own, margins < 0, margins > 0)).mean(axis=1) for own in masks]
+    dissent = against + (margins == 0).mean(axis=1) / 2
     # Late in a run nearly all agree, and one differing weight must not look like many.
     relative = dissent / np.maximum(np.median(dissent, axis=0), 1 / features**0.5 / 2)
     for name, latest in zip(names, relative, strict=True):

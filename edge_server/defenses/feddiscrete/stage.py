@@ -61,7 +61,7 @@ class FedDiscrete(Frl):
         sent = round.layout.vector(round.model)[span]
         keep = round.settings.get(KEEP)
         cut = dropped(len(sent), keep if isinstance(keep, float) else 0.5)
-        masks = updates.columns(span) + sent >= cut
+        masks = np.array([updates.row(row, span) + sent >= cut for row in range(len(updates))])
         round.state.setdefault("first", sent >= cut)
         if (told := self._told_trust(round)) is None:
             trust, scores = self._score(updates, masks, shape[0], round)
