@@ -123,7 +123,9 @@ def check_metrics(targets):
     for metrics in nodes.values():
         assert metrics["hedgerow_rounds_total",] >= 6
         assert metrics["hedgerow_certificate_expiry_timestamp_seconds",] > time.time() + 300 * 86400
-        assert metrics["hedgerow_phase_duration_seconds_count", "commit"] >= 6
+    # The three attackers raise no alarms, so they have nothing to remember.
+    commits = sorted(m["hedgerow_phase_duration_seconds_count", "commit"] for m in nodes.values())
+    assert commits[:3] == [1] * 3 and commits[3] >= 6
     cloud, edge = nodes["cloud"], nodes["edge-0"]
     assert cloud["hedgerow_accuracy",] > 0.9 and cloud["hedgerow_connected_nodes",] == 3
     assert edge["hedgerow_bans_total",] == edge["hedgerow_banned_nodes",] == 1
