@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 export FLWR_TELEMETRY_ENABLED := 0
 export FLWR_DISABLE_UPDATE_CHECK := 1
 
-.PHONY: install demo test test-system test-deploy chaos fuzz lint results proto
+.PHONY: install demo test test-system test-deploy chaos fuzz lint bench results proto
 
 install: $(INSTALLED)
 
@@ -43,11 +43,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Rewrites the tables of measured figures in docs/.
-results: install
+# Rewrites the tables in docs/speed.md.
+bench: install
 	$(BIN)/uv pip install --quiet --python .venv --editable '.[bench]'
-	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/speed.py
+
+# Rewrites every table of measured figures in docs/.
+results: bench
+	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/hedge.py
 	$(BIN)/python benchmarks/siren.py
 	$(BIN)/python benchmarks/defenses.py

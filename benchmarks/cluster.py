@@ -26,7 +26,7 @@ FORK = multiprocessing.get_context("fork")
 DEMO = TEMPLATES / "demo.toml"
 
 
-def _free_addresses(count: int) -> list[str]:
+def free_addresses(count: int) -> list[str]:
     """Below the kernel's own range, which could lend a dead server's port to a dialling child."""
     found = []
     for port in range(12_000 + os.getpid() % 800 * 10, 21_000):
@@ -49,7 +49,7 @@ class Cluster:
         self._stack = stack
         topology = Plan.load(None, overrides).topology
         names, servers = [*topology.servers, *topology.clients], topology.servers
-        addresses = zip(servers, _free_addresses(len(servers)), strict=True)
+        addresses = zip(servers, free_addresses(len(servers)), strict=True)
         placed = [f"nodes.{name}.address={address}" for name, address in addresses]
         placed += [f"nodes.{name}.metrics=127.0.0.1:0" for name in names]
         self.plan = Plan.load(None, [*overrides, *placed])
@@ -110,6 +110,12 @@ class Cluster:
             assert time.monotonic() < deadline, f"round {number} never came"
             time.sleep(0.01)
 
+    def wait_for_log(self, name: str, text: str, times: int, patience_s: float = 120) -> None:
+        log, deadline = self.folder / f"{name}.log", time.monotonic() + patience_s
+        while not log.exists() or log.read_text().count(text) < times:
+            assert time.monotonic() < deadline, f"{name} never said {text!r} {times} times"
+            time.sleep(0.1)
+
     def wait_for_exit(self, names: list[str], patience_s: float = 120) -> None:
         for name in names:
             self.processes[name].join(patience_s)
@@ -124,10 +130,12 @@ class Cluster:
         return json.loads((self.folder / run / "summary.json").read_text()), self.records(run)
 
     def usage(self, name: str) -> dict[str, float]:
-        """Resident and peak memory in MB, threads and open files."""
+        """Resident and peak memory in MB, threads, open files and processor seconds."""
         folder = Path("/proc", str(self.processes[name].pid))
         fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+        ticks = (folder / "stat").read_text().rpartition(")")[2].split()[11:13]
         return {
+            "seconds": sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"),
             "memory": int(fields["VmRSS"].split()[0]) / 1024,
             "peak": int(fields["VmHWM"].split()[0]) / 1024,
             "threads": int(fields["Threads"]),
