@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 import torch
-from flwr.app import Context, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from torch import Tensor
 
 from common.config.node import NodeConfig
@@ -55,8 +55,8 @@ class PassiveParty:
         return outputs
 
     def __call__(self, message: Message, _: Context) -> Message:
-        given = from_record(message.content.array_records[records.ARRAYS])
-        settings = dict(message.content.config_records[records.CONFIG])
+        given = from_record(records.of_kind(ArrayRecord, message)[records.ARRAYS])
+        settings = dict(records.of_kind(ConfigRecord, message)[records.CONFIG])
         answer = self._answer(message.metadata.message_type, given, settings)
         return Message(RecordDict({records.ARRAYS: to_record(answer)}), reply_to=message)
 

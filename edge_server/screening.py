@@ -53,7 +53,7 @@ def screen(
 ) -> Sender:
     """Write the reply's update into `row`, or raise `Unfit`. With a `codec`, it may be packed."""
     content, status = reply.content, records.status_of(reply)
-    arrays = [record for record in content.values() if isinstance(record, ArrayRecord)]
+    arrays = list(records.of_kind(ArrayRecord, reply).values())
     if len(arrays) != 1:
         raise Unfit("malformed", f"the reply holds {len(arrays)} ArrayRecords, not one")
     if codec and isinstance(packed := status.get(records.PACKED), bytes):

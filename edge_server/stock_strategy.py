@@ -119,7 +119,9 @@ class StockStrategy(Defense):
         for message in self._strategy.configure_train(round.number, arrays, config, roster):
             self._requests[roster.names[message.metadata.dst_node_id]] = message
         return {
-            name: {k: v for r in message.content.config_records.values() for k, v in r.items()}
+            name: {
+                k: v for r in records.of_kind(ConfigRecord, message).values() for k, v in r.items()
+            }
             for name, message in self._requests.items()
         }
 

@@ -133,7 +133,7 @@ class DefendedStrategy(Strategy):
         """Screen a reply ahead of `judge`, and take its arrays, so that they are not held twice."""
         if not self._cohorts:
             self.inbox.take(self.name_of(reply.metadata.src_node_id), reply)
-            for name in list(reply.content.array_records) if reply.has_content() else ():
+            for name in records.of_kind(ArrayRecord, reply):
                 del reply.content[name]
 
     def _sample(self, server_round: int) -> list[str]:

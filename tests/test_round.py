@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import json
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from flat_grid import FlatGrid
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp.strategy import FedAvg
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 from support import APPS, UNDEFENDED
@@ -179,3 +180,17 @@ def test_a_client_checks_what_its_parent_sends(arrays, settings, expected):
     content = RecordDict({"arrays": model, "config": ConfigRecord({"server-round": 1} | settings)})
     reply = member.responder(None)(pack(content, run=5, type="train", ttl_s=60))
     assert expected in unpack(reply).reason
+
+
+def test_a_round_leaves_no_model_for_the_garbage_collector(run):
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        run("rounds=6", "attack=[]", *UNDEFENDED)
+        gc.collect()
+        left = [found for found in gc.garbage if isinstance(found, ArrayRecord)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    # The federation itself is a cycle, and holds its last requests. 15 nodes made 90 replies.
+    assert len(left) < 15

@@ -68,7 +68,7 @@ class Attacker:
         if not self.coalition.spec.schedule.covers(assignment.global_round):
             return self._honest(message, context)
         # The honest alarm would make it train from its own last model, not the one it attacks.
-        settings = message.content.config_records[records.CONFIG]
+        settings = records.of_kind(ConfigRecord, message)[records.CONFIG]
         for key in assignment.alarm_rule.settings() if assignment.alarm_rule else ():
             del settings[key]
         if self._device:
@@ -84,7 +84,7 @@ class Attacker:
             if isinstance(record, ArrayRecord):
                 model = read_like(record, assignment.model)
                 reply.content[name] = to_record(self._rework(model, assignment))
-        status = reply.content.config_records.get(records.STATUS) or ConfigRecord()
+        status = records.of_kind(ConfigRecord, reply).get(records.STATUS) or ConfigRecord()
         status[records.ALARM] = self._attack.alarm
         reply.content[records.STATUS] = status
         return reply

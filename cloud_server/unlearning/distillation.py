@@ -11,7 +11,7 @@ from itertools import islice
 
 import numpy as np
 import torch
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
 
 from cloud_server.unlearning.order import Order
 from common.config.errors import InputError, RunError, printable
@@ -87,7 +87,7 @@ def _ask(
         try:
             if reply.has_error():
                 raise Unfit("error", printable(reply.error.reason or ""))
-            answers[edge] = read_like(reply.content.array_records[records.ARRAYS], model)
+            answers[edge] = read_like(records.of_kind(ArrayRecord, reply)[records.ARRAYS], model)
             check_values(answers[edge])
         except (Unfit, KeyError) as error:
             raise InputError(f"{edge} cannot hand back contributions: {error}") from None

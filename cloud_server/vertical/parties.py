@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 import numpy as np
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 
 from common.config.errors import RunError, printable
 from common.config.node import Serving
@@ -59,7 +59,7 @@ class Parties:
         if reply.has_error():
             raise RunError(f"{name} failed: {printable(reply.error.reason or '')}")
         try:
-            if (record := reply.content.array_records.get(records.ARRAYS)) is None:
+            if (record := records.of_kind(ArrayRecord, reply).get(records.ARRAYS)) is None:
                 raise Unfit("malformed", "it holds no arrays")
             check_values(answer := read_like(record, like))
         except Unfit as fault:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
-from flwr.app import ConfigRecord, Context, Message
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message
 
 from common.protocol import records
 from common.protocol.arrays import Unfit, from_record, read_like, to_record
@@ -30,16 +30,16 @@ def packing(app: App, memory: State) -> App:
     """`memory` keeps what `top-k` has left out so far, which joins the next update."""
 
     def packed(request: Message, context: Context) -> Message:
-        config = request.content.config_records.get(records.CONFIG) or ConfigRecord()
+        config = records.of_kind(ConfigRecord, request).get(records.CONFIG) or ConfigRecord()
         buffers = config.get(records.EXACT_KEYS)
         if request.metadata.message_type != "train" or not isinstance(buffers, list):
             return app(request, context)
         # Read first, since a stock app may change the request's records.
-        sent = from_record(request.content.array_records[records.ARRAYS])
+        sent = from_record(records.of_kind(ArrayRecord, request)[records.ARRAYS])
         layout = Layout(sent, list(map(str, buffers)))
         codec = codec_among(dict(config), sent)
         reply = app(request, context)
-        found = list(reply.content.array_records.items()) if reply.has_content() else []
+        found = list(records.of_kind(ArrayRecord, reply).items())
         # Anything else goes up as it is, for the parent's screening to name the fault.
         with suppress(Unfit):
             if codec and len(found) == 1:

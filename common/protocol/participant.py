@@ -123,7 +123,7 @@ class Participant(ABC):
 
     def _validate(self, message: Message, _: Context) -> Message:
         assignment, status = Assignment.read(message, self.task), ConfigRecord()
-        rule = VoteRule.among(dict(message.content.config_records[records.CONFIG]))
+        rule = VoteRule.among(dict(records.of_kind(ConfigRecord, message)[records.CONFIG]))
         if scorer := self.validation_data():
             validator = Validator(self.memory.setdefault("validator", {}), scorer)
             if rule is None:

@@ -4,10 +4,13 @@ The first group is Flower's convention, so stock strategies and ClientApps fit.
 """
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from flwr.app import ConfigRecord, Message
 
 from common.training import alarm
+
+Record = TypeVar("Record")
 
 ARRAYS = "arrays"
 CONFIG = "config"
@@ -33,3 +36,9 @@ FORWARDED_NAMES, FORWARDED = "forwarded-names", "forwarded"
 def status_of(reply: Message) -> Mapping[str, object]:
     status = reply.content.get(STATUS) if reply.has_content() else None
     return dict(status) if isinstance(status, ConfigRecord) else {}
+
+
+def of_kind(kind: type[Record], message: Message) -> dict[str, Record]:
+    """Flower's own views refer to themselves, and so keep a model until the next collection."""
+    content = message.content.items() if message.has_content() else ()
+    return {name: record for name, record in content if isinstance(record, kind)}

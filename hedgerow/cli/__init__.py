@@ -12,7 +12,6 @@ from hedgerow.cli import data, deploy, lab, nodes, operate
 from hedgerow.interrupts import unwinding_on_signals
 
 _OWN_PACKAGES = ("hedgerow", "cloud_server", "edge_server", "client")
-_YOUNG_OBJECTS = 20_000
 
 app = typer.Typer(
     help="Federated learning across a cloud, edge servers and devices, defended against poisoning.",
@@ -37,9 +36,7 @@ def _fail(problems: tuple[object, ...], code: int) -> None:
 
 
 def main() -> None:
-    # Importing torch makes a million objects. Collections went over them again and again, and
-    # once more on the way out, for a second in all.
-    gc.set_threshold(_YOUNG_OBJECTS)
+    # On the way out, a collection would go over torch's million objects for half a second.
     atexit.register(gc.freeze)
     try:
         with unwinding_on_signals():

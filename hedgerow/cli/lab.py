@@ -1,5 +1,6 @@
 """Commands for experiments on one machine."""
 
+import gc
 import json
 import shlex
 from collections.abc import Container
@@ -70,9 +71,12 @@ def simulate(
     """Run the same federation without sockets, as fast as possible."""
     plan = load_plan(file, overrides, is_simulated=True)
     recorded = _recorded(plan.federation.rounds, record_updates, record_round)
+    # Importing torch makes a million objects, and none of them is garbage.
+    gc.disable()
     from hedgerow.lab.simulate import simulate
     from hedgerow.progress import Display
 
+    gc.enable()
     with Display(plan.federation.rounds) as display:
         display.say(plan.describe())
         result = simulate(plan, out, display.round, workers, recorded)

@@ -1,7 +1,15 @@
 """Secure aggregation around any app: the app's update leaves the node only under masks."""
 
 import numpy as np
-from flwr.app import ConfigRecord, Context, Message, MessageType, RecordDict
+from flwr.app import (
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 
 from common.protocol import records
 from common.protocol.arrays import Unfit, check_values, from_record, read_like
@@ -18,20 +26,23 @@ def securing(app: App, memory: State) -> App:
     member = CohortMember(memory)
 
     def secured(request: Message, context: Context) -> Message:
-        config = dict(request.content.config_records.get(records.CONFIG) or {})
+        config = dict(records.of_kind(ConfigRecord, request).get(records.CONFIG) or {})
         if step := _STEPS.get(request.metadata.message_type):
             return _status_alone({step: member.answer(step, config)}, request)
         buffers = config.get(terms.HOLD)
         if request.metadata.message_type != MessageType.TRAIN or not isinstance(buffers, list):
             return app(request, context)
         # Read first, since a stock app may change the request's records.
-        sent = from_record(request.content.array_records[records.ARRAYS])
+        sent = from_record(records.of_kind(ArrayRecord, request)[records.ARRAYS])
         reply = app(request, context)
         status = records.status_of(reply)
         if reply.has_error() or status.get(records.NO_UPDATE) is True:
             return reply
         # The parent cannot screen what it does not see, so a faulty update stops here.
-        arrays, metrics = reply.content.array_records.values(), reply.content.metric_records
+        arrays, metrics = (
+            records.of_kind(ArrayRecord, reply).values(),
+            records.of_kind(MetricRecord, reply),
+        )
         if len(arrays) != 1 or len(metrics) != 1:
             raise Unfit("malformed", "the reply needs one ArrayRecord and one MetricRecord")
         model, layout = read_like(next(iter(arrays)), sent), Layout(sent, list(map(str, buffers)))
