@@ -81,8 +81,10 @@ def rows(listed: list[Case], cache: Path, undefended: bool = False) -> str:
 
 
 def cell(run: Run, cache: Path) -> str:
-    aimed = success(run, cache)
-    return f"{score(run, cache):.1f}" + ("" if aimed is None else f" ({aimed:.1f})")
+    aimed, value = success(run, cache), score(run, cache)
+    return ("below 0" if value < 0 else f"{value:.1f}") + (
+        "" if aimed is None else f" ({aimed:.1f})"
+    )
 
 
 def harm(case: Case, rules: tuple[str, str], cache: Path) -> float:

@@ -137,10 +137,11 @@ def elsewhere() -> list[Case]:
 
 COLUMNS = {"None": NO_ATTACK, "sign-flip": SIGN_FLIP, "alie": ALIE, "ipm": IPM, "badnets": MATCHED}
 _BOTH_TIERS = ("hedge", "hedge-rootless", "fedavg", "siren", "median", "flame", "fltrust")
-_BOTH_TIERS += ("signguard", "alignins", "rlr")
+_BOTH_TIERS += ("alignins", "rlr")
 BOARD = {
     **{name: (name, name) for name in _BOTH_TIERS},
     "fedavg, root-trained": (f"{CONTROLS}:RootTrained",) * 2,
+    "signguard (cloud: median)": ("signguard", "median"),
     "multi-krum (cloud: median)": ("{name='multi-krum', f=3}", "median"),
     "dnc (cloud: median)": ("{name='dnc', f=3}", "median"),
     "arc + nnm + trimmed-mean (cloud: median)": (
