@@ -22,8 +22,18 @@ class Images(TensorDataset):
     """Images kept as bytes, a quarter of their size as floats, and served in [0, 1]."""
 
     def __getitem__(self, index: Any) -> tuple[torch.Tensor, ...]:
-        images, labels = super().__getitem__(index)
+        return self.served(*super().__getitem__(index))
+
+    @staticmethod
+    def served(images: torch.Tensor, labels: torch.Tensor) -> Batch:
         return images / 255, labels
+
+
+def _take(dataset: TensorDataset, rows: Indices) -> tuple[torch.Tensor, ...]:
+    """`index_select` copies whole rows, where indexing goes value by value."""
+    index = torch.from_numpy(rows)
+    parts = tuple(whole.index_select(0, index.to(whole.device)) for whole in dataset.tensors)
+    return dataset.served(*parts) if isinstance(dataset, Images) else parts
 
 
 class Samples:
@@ -64,14 +74,8 @@ class Samples:
 
     def batch(self, positions: Indices | slice) -> Batch:
         rows = self._rows[positions]
-        if isinstance(data := self._dataset, TensorDataset) and type(data) in (
-            TensorDataset,
-            Images,
-        ):
-            # It copies whole rows, where indexing goes value by value.
-            pair = [whole.index_select(0, torch.from_numpy(rows)) for whole in data.tensors]
-            if type(data) is Images:
-                pair[0] = pair[0] / 255
+        if type(self._dataset) in (TensorDataset, Images):
+            pair = _take(cast(TensorDataset, self._dataset), rows)
         else:
             pair = default_collate([self._dataset[row] for row in rows.tolist()])
         if not isinstance(pair, list | tuple) or list(map(torch.is_tensor, pair)) != [True, True]:
