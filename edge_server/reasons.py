@@ -63,6 +63,13 @@ DEFENDING = {
         "A trigger is a change to any input that makes the model give one class. The server found "
         "one in the model, and this node's updates made it work better.",
     ),
+    "one-way": Meaning(
+        "it and others were sending new inputs to one class",
+        "If its samples of that class are sound, add some of them to the server's root set.",
+        "Several nodes trained on the same kind of input, which the root set lacks, and gave it "
+        "all one label. A backdoor does that, and so does a real new case. The server cannot tell "
+        "which, so it admits their updates slowly, and bans nobody for it.",
+    ),
     "contrary": Meaning(
         "it trained in the wrong direction",
         _LABELS,

@@ -1,6 +1,7 @@
 """Finding triggers that the model obeys, training them out, and seeing who puts them back."""
 
 from dataclasses import asdict
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 from common.protocol.trigger_evidence import TriggerEvidence
 from common.training.weights import Weights
 from edge_server.defenses.base import Round
+from edge_server.defenses.hedge.containment import containment
 from edge_server.defenses.hedge.contributions import Contributions
+from edge_server.defenses.hedge.one_way import one_wayness
 from edge_server.defenses.hedge.proof import WITNESS, Tallies
 from edge_server.defenses.hedge.relapse import relapses
 from edge_server.defenses.hedge.repair import repaired
@@ -58,7 +61,9 @@ class Backdoors:
         found = relapses(self._space, list(map(_trigger, watched)), treated, round.model, models)
         emphasis = np.interp(self._novelties(updates), *_NOVEL)
         backing = _FOR_DIRECTION * (contrary - np.median(contrary[trusted])).clip(0, 1)
-        backing = np.maximum(backing, np.isin(names, self._convicted))
+        backing = np.maximum(
+            backing, np.isin(names, self._convicted + round.state.get("contained", []))
+        )
         evidence = []
         for entry, own in zip(watched, found.T, strict=True):
             (tallies := Tallies(entry)).add(names, own, emphasis)
@@ -81,14 +86,23 @@ class Backdoors:
         worst: Floats = np.max(evidence, axis=0)
         return worst
 
+    def containment(self, updates: Updates) -> Floats:
+        """From 0 to 1, how far each sender is held back for pushing new inputs one way."""
+        now = one_wayness(updates, self._space, self._sent_subspace, self._round)
+        return containment(updates.names, now, self._round.state)
+
     def mended(
-        self, model: Weights, length: float, accepted: set[str], undone: dict[str, float]
+        self,
+        model: Weights,
+        length: float,
+        accepted: set[str],
+        contained: set[str],
+        undone: dict[str, float],
     ) -> Weights:
         """Take out what the `undone` senders added at those shares, search one suspect, and repair.
 
         A repair is about `length` long.
         """
-        self._convicted[:] = sorted({*self._convicted, *undone})
         if not (subspace := self._subspace(model)).parameters:
             return model
         sums, space = self.contributions, self._space
@@ -108,8 +122,13 @@ class Backdoors:
         ]
         if reported := self._reported():
             due += self._watch(reported, _STRONG, is_reported=True)
-        if suspects := sums.next_suspect(subspace, accepted):
-            due += self._watch(*best_trigger(space, model, without(suspects, _SUSPECTS_SHARE)))
+        if suspects := sums.next_suspect(subspace, accepted | contained):
+            # What a contained sender would add is tried on a copy.
+            is_held = next(iter(suspects)) in contained
+            other = without(suspects, -_SUSPECTS_SHARE if is_held else _SUSPECTS_SHARE)
+            due += self._watch(
+                *best_trigger(space, *((other, model) if is_held else (model, other)))
+            )
         return repaired(model, due, space, subspace, length) if due else model
 
     def _hand_out(self, entry: dict[str, Any], guilty: set[str]) -> None:
@@ -153,9 +172,13 @@ class Backdoors:
         parts = torch.arange(len(space.labels)).chunk(_BATCHES)
         return CleanSubspace(space.network, model, map(space.clean, parts), space.rng)
 
+    @cached_property
+    def _sent_subspace(self) -> CleanSubspace:
+        return self._subspace(self._round.model)
+
     def _novelties(self, updates: Updates) -> Floats:
         """The residual's part in each update's length, as a multiple of the median."""
-        products = self._subspace(self._round.model).products(updates.columns)
+        products = self._sent_subspace.products(updates.columns)
         parts = ratio(np.sqrt(products.diagonal().clip(min=0)), updates.norms())
         return ratio(parts, np.median(parts))
 

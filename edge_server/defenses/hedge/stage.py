@@ -4,10 +4,12 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from common.training.alarm import AlarmRule
 from common.training.weights import Weights
 from edge_server.defenses.base import Briefing, Decision, Rollback, Round
+from edge_server.defenses.hedge.containment import ADMITTED
 from edge_server.defenses.hedge.lengths import note_length, peak_length, usual_length
 from edge_server.defenses.hedge.reputation import Reputation, Reputed
 from edge_server.defenses.hedge.votes import without_copies
@@ -38,6 +40,7 @@ class Hedge(Reputed):
 
     def pardon(self, child: str, state: dict[str, Any]) -> None:
         super().pardon(child, state)
+        state.get("containment", {}).pop(child, None)
         state["convicted"] = [name for name in state.get("convicted", ()) if name != child]
 
     def blind_spot(self, root: "RootSet") -> str | None:
@@ -63,12 +66,16 @@ class Hedge(Reputed):
         longest = max(_LONG * usual_length(norms, trusted, round), peak_length(round))
         contrary = contrariness(updates, round)
         evidence = harm(updates, contrary, longest, trusted, round)
+        held = np.zeros(len(updates))
         if backdoors := (space := trigger_space(round)) and Backdoors(space, round):
             short = updates.narrowed(everyone, updates.clipping(_RELAPSE_LENGTH * longest))
             against = np.zeros(len(updates)) if contrary is None else contrary
             evidence["backdoor"] = backdoors.evidence(short, against, trusted)
+            held = backdoors.containment(updates.narrowed(everyone, updates.clipping(longest)))
         found = self.weigh(updates.names, evidence, state)
-        decision = Decision(found.trust, found.reasons, found.suspicion, doubted=found.trust < 1)
+        trust = found.trust * ADMITTED**held
+        reasons = np.where((held > 0) & (found.trust == 1), "one-way", found.reasons).tolist()
+        decision = Decision(trust, reasons, found.suspicion, doubted=trust < 1)
         if backdoors:
             decision = replace(decision, note="; ".join(backdoors.notes), triggers=backdoors.proofs)
         if not found.trust.any():
@@ -77,9 +84,9 @@ class Hedge(Reputed):
         note_length(usual, round)
         longest = max(_LONG * usual, peak_length(round))
         clipped = updates.narrowed(everyone, scales := updates.clipping(longest))
-        weights = remixed(clipped, without_copies(updates, found.trust), round)
+        weights = remixed(clipped, without_copies(updates, trust), round)
         if backdoors:
-            _record(clipped, weights, found, backdoors.contributions, round)
+            _record(clipped, weights, found, held == 1, backdoors.contributions, round)
         _hear_alarms(updates, weights, state)
         return replace(decision, weights=weights, scales=scales)
 
@@ -91,7 +98,8 @@ class Hedge(Reputed):
             return candidate
         state = round.state
         accepted = {name for name, share in state["shares"].items() if share}
-        return Backdoors(space, round).mended(candidate, state["usual"], accepted, state["undone"])
+        senders = accepted, set(state["contained"]), state["undone"]
+        return Backdoors(space, round).mended(candidate, state["usual"], *senders)
 
     def review(self, candidate: Weights, round: Round) -> Rollback | None:
         assert round.root
@@ -107,15 +115,24 @@ class Hedge(Reputed):
 
 
 def _record(
-    updates: Updates, weights: Floats, found: Reputation, sums: "Contributions", round: Round
+    updates: Updates,
+    weights: Floats,
+    found: Reputation,
+    is_contained: NDArray[np.bool_],
+    sums: "Contributions",
+    round: Round,
 ) -> None:
     """Add the round to the senders' sums, and note whose part the model is to lose."""
-    names, earlier = updates.names, round.state.get("shares", {})
-    shares = dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
-    caught = compress(names, (weights == 0) & (np.array(found.reasons) == "backdoor"))
-    round.state["undone"] = {name: 1 / len(names) for name in caught if earlier.get(name)}
-    round.state["shares"] = earlier | shares
-    # What a sender sent while it was rejected never reached the model.
+    state, names = round.state, updates.names
+    earlier = state.get("shares", {})
+    shares = dict(zip(names, (weights / weights.sum() * ~is_contained).tolist(), strict=True))
+    is_caught = (weights == 0) & (np.array(found.reasons) == "backdoor")
+    out = compress(names, is_caught | is_contained)
+    state["undone"] = {name: 1 / len(names) for name in out if earlier.get(name)}
+    state["convicted"][:] = sorted({*state["convicted"], *compress(names, is_caught)})
+    state["contained"] = list(compress(names, is_contained & (weights > 0)))
+    state["shares"] = earlier | shares
+    # What a sender sent while it was rejected or contained never reached the model.
     sums.clear(name for name in names if shares[name] and earlier.get(name) == 0)
     sums.add(updates, weights, {*round.children, *names})
 
