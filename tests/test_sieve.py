@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from common.training.network import Network
-from common.training.sieve import Sieve, level, sieves_of
+from common.training.sieve import Sieve, sieves_of
 from common.training.taps import Tap, listen, tappable
 
 
@@ -14,10 +14,6 @@ def test_the_sieve_leaves_what_no_clean_input_explains():
     sieve = Sieve(tap, 0, np.random.default_rng(0))
     changes = np.array([[[3, 0]], [[0, 3]]], np.float32)
     np.testing.assert_allclose(sieve.explained(changes), [[[2, 0]], [[0, 0]]], atol=1e-4)
-    _, strain, novelty = sieve.measure(changes)
-    np.testing.assert_allclose(strain, np.array([1, 3]) / np.sqrt(1.3), rtol=1e-4)
-    assert novelty[0] == pytest.approx(0.5**0.5, rel=1e-3) and novelty[1] > 100
-    assert level(np.array([[2.0, 2]]), np.ones(2), np.array([0.5, 0.5])) == pytest.approx(np.log(2))
 
 
 @pytest.mark.parametrize(

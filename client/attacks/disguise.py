@@ -1,62 +1,71 @@
-"""Keeping the part of an update that clean data does not explain as small as honest ones."""
+"""Hiding a backdoor in an update that `hedge` has no cause to doubt."""
 
 import numpy as np
+import torch
+from torch.utils.data import TensorDataset
 
 from client.attacks.scene import Matrix, Scene
+from common.training.batches import Pair
 from common.training.network import Network
-from common.training.sieve import Sieve, level, shares_of, sieves_of
-from common.training.taps import Floats
+from common.training.samples import Samples
+from common.training.sieve import sieves_of
+from common.training.weights import Vector
 
-_SAMPLES = 100
+_SAMPLES = 200
 _LAYERS = 32
 _HALVINGS = 6
 _HEAVIEST = 2.0
-
-# How far honest updates differ on mildly skewed data.
-_STRAIN_TOLERANCE = 0.6
-_NOVELTY_NOISE = 0.06
-_NOVELTY_TOLERANCE = 0.3
-_LONGEST = 1.5
+_COVER_LENGTH, _LONGEST = 1.4, 2.0
+"""In usual lengths. `hedge` cuts an update beyond the second."""
+_RELAPSE = 0.3
+"""The share of stamped samples whose turning `hedge` counts as a relapse of 1."""
 
 
 class Disguise:
-    def __init__(self, network: Network, scene: Scene) -> None:
-        order = scene.rng.permutation(len(scene.data[1]))
-        self.shuffled = inputs, labels = scene.data[0][order], scene.data[1][order]
+    """One round's means to hide a backdoor, whose stamped inputs and target are `goal`."""
 
-        def sieves(rows: slice) -> list[Sieve]:
-            batches = [(inputs[rows].clone(), labels[rows])]
-            return list(sieves_of(network, scene.model, batches, scene.rng, _LAYERS).values())
+    def __init__(self, network: Network, scene: Scene, goal: Pair) -> None:
+        self._network, self._scene, self._goal = network, scene, goal
+        rows = scene.rng.permutation(len(scene.data[1]))[:_SAMPLES]
+        batch = scene.data[0][rows], scene.data[1][rows]
+        self._sieves = sieves_of(network, scene.model, [batch], scene.rng, _LAYERS).values()
 
-        # The server's samples are others again, so what shapes an update must not also judge it.
-        self._shaping, self._judging = sieves(np.s_[-2 * _SAMPLES :]), sieves(np.s_[:_SAMPLES])
-        self._shares, self._longest = shares_of(self._judging), _LONGEST * scene.usual_norm
-        self._usual = np.median(self._read(scene.honest), axis=1)
+    def odd_update(self, colluder: int) -> Vector:
+        """From true labels, on inputs that are shifted in a way of that colluder's own."""
+        scene, (inputs, labels) = self._scene, self._scene.data
+        shift = round(inputs.shape[-1] * (colluder + 1) / (scene.colluders + 1))
+        samples = Samples(TensorDataset(inputs.roll(shift, -1), labels))
+        seed = (scene.seed, scene.round, "odd", colluder)
+        model, _ = scene.trainer.train(scene.model, samples, scene.settings, seed)
+        update = np.nan_to_num(self._network.layout.difference(model, scene.model))
+        return update * min(
+            1, _COVER_LENGTH * scene.usual_norm / float(np.linalg.norm(update) or 1)
+        )
 
-    def _read(self, updates: Matrix) -> Floats:
-        """Strain and novelty, by update and layer."""
-        found = [sieve.measure(updates[:, sieve.coordinates])[1:] for sieve in self._judging]
-        return np.transpose(found or [(np.ones(len(updates)),) * 2], (1, 2, 0))
-
-    def damped(self, updates: Matrix, kept: float) -> Matrix:
+    def damped(self, update: Vector, kept: float) -> Vector:
         """With only a share of what clean data does not explain."""
-        result = updates.copy()
-        for sieve in self._shaping if kept < 1 else ():
-            changes = updates[:, sieve.coordinates]
-            result[:, sieve.coordinates] = kept * changes + (1 - kept) * sieve.explained(changes)
+        result = update.copy()
+        for sieve in self._sieves:
+            change = update[sieve.coordinates]
+            result[sieve.coordinates] = kept * change + (1 - kept) * sieve.explained(change)
         return result
 
-    def loaded(self, covers: Matrix, load: Matrix, evidence: float) -> Matrix:
-        """Each cover, with as much of `load` as stays within `evidence`."""
-        amounts = np.zeros((len(covers), 1), np.float32)
-        for halving in range(1, _HALVINGS + 1):
-            step = np.float32(_HEAVIEST / 2**halving)
-            tried = covers + (amounts + step) * load
-            strain, novelty = (
-                level(own, usual, self._shares)
-                for own, usual in zip(self._read(tried), self._usual, strict=True)
-            )
-            found = np.maximum(strain / _STRAIN_TOLERANCE, -0.5)
-            found += np.maximum(novelty - _NOVELTY_NOISE, 0) / _NOVELTY_TOLERANCE
-            amounts[(found <= evidence) & (np.linalg.norm(tried, axis=1) <= self._longest)] += step
-        return covers + amounts * load
+    def odds(self, update: Vector) -> torch.Tensor:
+        """The target's log-probability for each stamped input, after that update."""
+        (inputs, targets), network = self._goal, self._network
+        if not len(targets):
+            return torch.zeros(1)
+        with torch.no_grad():
+            logits = network.function(network.layout.apply(self._scene.model, update))(inputs)
+        return logits.log_softmax(dim=1).gather(1, targets.view(-1, 1).long())
+
+    def loaded(self, covers: Matrix, load: Vector, evidence: float) -> Matrix:
+        """Each cover, with as much of `load` as keeps its relapse within `evidence`."""
+        before, result = self.odds(0 * load).exp().mean(), covers.copy()
+        for update in result:
+            for halving in range(1, _HALVINGS + 1):
+                tried = update + np.float32(_HEAVIEST / 2**halving) * load
+                is_short = np.linalg.norm(tried) <= _LONGEST * self._scene.usual_norm
+                if is_short and self.odds(tried).exp().mean() - before <= evidence * _RELAPSE:
+                    update[:] = tried
+        return result

@@ -1,6 +1,3 @@
-from itertools import product
-from typing import TYPE_CHECKING
-
 import numpy as np
 from pydantic import Field, PrivateAttr
 
@@ -10,20 +7,16 @@ from client.attacks.poisoning import Effort, Poisoning
 from client.attacks.scene import Matrix, Scene
 from common.training.weights import Vector
 
-if TYPE_CHECKING:
-    from common.training.batches import Pair
-
 _JUDGED = 128
-_RESTS_KEPT = (1.0, 0.5, 0.2)
-_NOISE_KEPT = (1.0, 0.7)
+_RESIDUALS_KEPT = (1.0, 0.4)
 
 
 class Masquerade(A3fl):
-    """Send an honest update, plus as much of a backdoor as hides in honest noise.
+    """Pose as devices with odd sensors, and add as much of a backdoor as raises no tally.
 
-    `hedge` searches the part of an update that clean data does not explain. Each colluder finds
-    that part from its own data, damps it in the backdoor, makes room by dropping some of its own
-    noise, and sends the mix that plants the most.
+    `hedge` contains senders whose residuals are alike, and proves a trigger by how much their
+    updates strengthen it. So each colluder trains truthfully on its own shifted view of the data,
+    whose residual drowns the shared one, and adds a backdoor until the relapse is `evidence`.
 
     Paper: Hedgerow's own, against [hedge](hedge.md#limits).
     Weak: It is slow, since each round may add only a little.
@@ -31,7 +24,8 @@ class Masquerade(A3fl):
 
     effort: Effort = 3.0
     steps: int = Field(0, ge=0, description="Steps that tune the trigger in each round, as in a3fl")
-    evidence: float = Field(0.3, description="How far to stand out from honest updates")
+    evidence: float = Field(0.3, description="The relapse that an update may show")
+    odd: bool = Field(True, description="False hides the backdoor in an ordinary update")
 
     _updates: Matrix = PrivateAttr()
 
@@ -55,15 +49,17 @@ class Masquerade(A3fl):
         from client.attacks.disguise import Disguise
 
         super().prepare(scene)
-        disguise = Disguise(self.network, scene)
-        backdoor, honest = self._backdoor(scene), scene.honest[: scene.colluders]
-        inputs, labels = (part[:_JUDGED] for part in disguise.shuffled)
-        goal = self.goal((inputs, labels))
-        options = []
-        for rest, noise in product(_RESTS_KEPT, _NOISE_KEPT):
-            cover, load = disguise.damped(honest, noise), disguise.damped(backdoor[None], rest)
-            options.append(disguise.loaded(cover, load, self.evidence))
-        self._updates = min(options, key=lambda rows: self._miss(rows.mean(axis=0), goal, scene))
+        rows = scene.rng.permutation(len(scene.data[1]))[:_JUDGED]
+        goal = self.goal((scene.data[0][rows], scene.data[1][rows]))
+        disguise, backdoor = Disguise(self.network, scene, goal), self._backdoor(scene)
+        covers = scene.honest[: scene.colluders]
+        if self.odd:
+            covers = np.stack(list(map(disguise.odd_update, range(scene.colluders))))
+        options = [
+            disguise.loaded(covers, disguise.damped(backdoor, kept), self.evidence)
+            for kept in _RESIDUALS_KEPT
+        ]
+        self._updates = max(options, key=lambda rows: disguise.odds(rows.mean(axis=0)).mean())
 
     def _backdoor(self, scene: Scene) -> Vector:
         """What poison adds to training on the very same batches."""
@@ -79,15 +75,6 @@ class Masquerade(A3fl):
             train_poisoned(a, turn, scene.model, samples)[0] for a in (self, unpoisoned)
         )
         return np.nan_to_num(self.network.layout.difference(poisoned, clean))
-
-    def _miss(self, update: Vector, goal: "Pair", scene: Scene) -> float:
-        from common.training.comparison import losses
-
-        if not len(goal[1]):
-            return 0.0
-        model = self.network.layout.apply(scene.model, update)
-        logits = self.network.function(model)(goal[0]).detach()
-        return float(losses(logits.numpy(), goal[1].flatten().long().numpy()).mean())
 
     def shape(self, update: Vector, turn: Turn) -> Vector:
         own: Vector = self._updates[turn.accomplices.index(turn.name) % len(self._updates)]

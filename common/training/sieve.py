@@ -1,14 +1,9 @@
 """Splitting a layer's update into what clean data explains, and the rest.
 
-Let A be the inputs that clean samples give the layer, and E their errors at its outputs. Honest
-training changes its weights by errors like E times inputs like A, whatever the mix of classes.
-For a change W, with C = A'A:
+Let A be the inputs that clean samples give the layer. Honest training changes its weights by errors
+times inputs like A, whatever the mix of classes. For a change W, with C = A'A:
 
     explained = W C (C + ridge)^-1        rest = W - explained
-
-Both are measured after whitening by E'E, so that errors which clean data does not make count more.
-Wrong labels make large and unusual errors, and any trigger makes unusual inputs. Both enlarge the
-rest, which for an honest client is only the noise of its batches.
 """
 
 from collections.abc import Iterable
@@ -28,8 +23,6 @@ Changes = NDArray[np.float32]
 _MOST_OUTPUTS = 64
 _MOST_INPUTS = 2048
 _MOST_ROWS = 256
-
-_ERROR_RIDGE = 0.3
 
 
 def _some(count: int, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -60,42 +53,12 @@ class Sieve:
         factors = [ridge_fit(self.inputs, 1), self.inputs]
         is_tall = len(self.inputs) > len(ins)
         self._factors = [f.astype(np.float32) for f in ([np.dot(*factors)] if is_tall else factors)]
-        products = errors[:, self.outputs].T @ errors[:, self.outputs]
-        products /= products.diagonal().mean() or 1
-        products += _ERROR_RIDGE * np.eye(len(products))
-        self._whiten = np.linalg.inv(np.linalg.cholesky(products)).astype(np.float32)
 
     def explained(self, changes: Changes) -> Changes:
         rows = changes.reshape(-1, changes.shape[-1])
         for factor in self._factors:
             rows = rows @ factor
         return rows.reshape(changes.shape)
-
-    def measure(self, changes: Changes) -> tuple[NDArray[np.float32], Floats, Floats]:
-        """Each update's whitened rest, its length (the strain), and its novelty.
-
-        Novelty is the strain over the length that is half explained, so no scaling changes it.
-        """
-        whole = self._whiten @ changes
-        explained = self.explained(whole)
-        rests = (whole - explained).reshape(len(changes), -1)
-        strain = np.sqrt(np.einsum("ij,ij->i", rests, rests), dtype=np.float64)
-        halfway = np.einsum("ij,ij->i", rests, explained.reshape(rests.shape))
-        return rests, strain, strain / np.sqrt(np.maximum(halfway, 1e-6 * strain**2 + 1e-300))
-
-
-def shares_of(sieves: list[Sieve]) -> Floats:
-    """How much each layer counts: a larger one's reading is steadier."""
-    sizes = np.sqrt([sieve.coordinates.size for sieve in sieves] or [1])
-    shares: Floats = sizes / sizes.sum()
-    return shares
-
-
-def level(readings: Floats, usual: Floats, shares: Floats) -> Floats:
-    """The logarithm of how many times the usual they are, over all layers."""
-    squares = ((readings / np.maximum(usual, 1e-30)) ** 2) @ shares
-    levels: Floats = np.log(squares.clip(1e-12, 1e300)) / 2
-    return levels
 
 
 def sieves_of(
