@@ -32,6 +32,11 @@ def harm(
 ) -> dict[str, Floats]:
     """The evidence by its reason. `contrary` is from `direction`, where the model allows that."""
     evidence = _on_the_root_set(updates, contrary, longest, trusted, round)
+    # Near convergence a reversed update loses next to nothing, and may even sharpen the model.
+    is_overlong = _is_long(updates, longest, round) & ~trusted
+    is_held = is_overlong | _raises_loss(updates, ~trusted & ~is_overlong, longest, round)
+    holding = np.where(is_held, _SLIGHT, -np.inf)
+    evidence = {reason: np.maximum(own, holding) for reason, own in evidence.items()}
     is_accused = np.max(list(evidence.values()), axis=0) > _SLIGHT
     if not is_accused.any():
         return evidence
@@ -51,7 +56,6 @@ def _on_the_root_set(
         lost = _lost_by_loss(updates, lengths, round)
         # If all do worse, that is how this training goes, and the review judges their mean.
         ruinous = _ruinous(lost - max(lost.min(), 0))
-        # Near convergence a reversed update loses next to nothing, but still opposes the others.
         opposed = (-updates.cosines()[:, trusted].mean(axis=1)).clip(max=_SLIGHT)
         return {"ruinous": np.where(trusted, ruinous, np.maximum(ruinous, opposed))}
     # Testing a sender's model takes a pass over the root set, so it waits for a reason.
@@ -64,16 +68,33 @@ def _on_the_root_set(
     # An honest device may draw one class's bounds elsewhere than the root set. It keeps the others.
     telling = np.where(lost < _RUINOUS, widely, lost)
     confirmed = np.minimum(weighed, np.maximum(telling / _TOLERATED, _SLIGHT))
-    # As the learning rate decays, any device with hard samples comes to stand out by its length.
-    is_long = updates.norms() > _LONG * max(longest, undecayed_peak_length(round))
+    is_long = _is_long(updates, longest, round)
     # A model that is fitted to another camera forgets the root set too, but its update is no longer
     # than a high loss makes it. With two classes, the direction is too weak to reject by itself.
     ruinous = np.minimum(_ruinous(lost), np.inf if is_binary else 2 * lengths / _OVERLONG - 1)
     return {"contrary": np.where(is_long, weighed, confirmed), "ruinous": ruinous}
 
 
+def _is_long(updates: Updates, longest: float, round: Round) -> Mask:
+    # As the learning rate decays, any device with hard samples comes to stand out by its length.
+    return updates.norms() > _LONG * max(longest, undecayed_peak_length(round))
+
+
 def _ruinous(lost: Floats) -> Floats:
     return (lost - _TOLERATED) / (_RUINOUS - _TOLERATED)
+
+
+def _raises_loss(updates: Updates, tested: Mask, longest: float, round: Round) -> Mask:
+    """Whether the root set's loss is higher along each update than along its reverse."""
+    assert round.root
+    found, reaches = np.zeros(len(updates), bool), updates.clipping(longest)
+    for index in np.flatnonzero(tested).tolist():
+        ahead, back = (
+            round.root.losses(_along(updates, index, sign * reaches[index], round)).mean()
+            for sign in (1, -1)
+        )
+        found[index] = not ahead <= back
+    return found
 
 
 def _lost_by_loss(updates: Updates, lengths: Floats, round: Round) -> Floats:
