@@ -216,7 +216,7 @@ def test_a_peers_text_stays_text(tmp_path):
 
 def test_an_edges_proof_is_recorded_once_and_explained_without_the_truth(run):
     attack = "attack=[{name='badnets', fraction=0.34, target=0, effort=2}]"
-    done = run("edge.count=1", "edge.local_rounds=2", "edge.clients=6", "rounds=4", attack)
+    done = run("edge.count=1", "edge.local_rounds=2", "edge.clients=6", "rounds=6", attack)
     found = [own for line in done.rounds for own in line.get("triggers", ())]
     assert {name for own in found for name in own["senders"]} == set(done.summary["attackers"])
     assert "triggers" not in done.rounds[-1]

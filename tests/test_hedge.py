@@ -7,8 +7,10 @@ from rig import Rig, Root
 from support import UNDEFENDED
 
 from common.protocol.trigger_evidence import REPORTED, TriggerEvidence
+from edge_server.defenses.hedge.containment import containment
 from edge_server.defenses.hedge.contributions import Contributions
 from edge_server.defenses.hedge.harm import misranking
+from edge_server.defenses.hedge.one_way import membership
 from edge_server.defenses.hedge.patterns import Patterns
 from edge_server.defenses.hedge.proof import Tallies
 from edge_server.defenses.hedge.reputation import Reputed
@@ -187,6 +189,46 @@ def test_a_sender_far_behind_the_worst_is_not_guilty():
     for _ in range(5):
         tallies.add(names, np.array([3, 2, 0.7]), np.ones(3))
     assert (tallies.guilt(names) > 1).tolist() == [True, True, False]
+
+
+def members(*kinds, explained=0.0):
+    """Who is one-way among ten senders. Those of one kind share its push, as classes x inputs."""
+    rng = np.random.default_rng(0)
+    residual = rng.normal(size=(10, 10, 64))
+    whole = residual + 3 * rng.normal(size=residual.shape)
+    shared = np.array([*kinds, *[0 * kinds[0]] * (10 - len(kinds))])
+    found = membership(whole + (1 + explained) * shared, residual + shared, np.arange(10))
+    return np.flatnonzero(found > 0.5).tolist()
+
+
+NEW_INPUTS = 5 * np.random.default_rng(1).normal(size=(10, 64))
+TO_ONE_CLASS = np.outer(np.eye(10)[3] - 0.1, NEW_INPUTS[0])
+
+
+def test_a_group_that_sends_new_inputs_to_one_class_is_found_with_its_weakest_member():
+    assert members(TO_ONE_CLASS, TO_ONE_CLASS, 0.7 * TO_ONE_CLASS) == [0, 1, 2]
+    assert members(TO_ONE_CLASS) == []
+
+
+def test_honest_groups_are_not_one_way():
+    trade = np.outer(np.eye(10)[3] - np.eye(10)[4], NEW_INPUTS[0])
+    assert members(*[trade] * 3) == []
+    assert members(*[TO_ONE_CLASS] * 3, explained=3) == []
+    assert members(*[NEW_INPUTS] * 3, explained=1) == []
+
+
+def test_an_honest_minority_is_not_one_way_beside_a_majority_that_is():
+    assert set(members(*[TO_ONE_CLASS] * 7)) <= set(range(7))
+
+
+def test_containment_needs_several_rounds_and_ends_by_itself():
+    state = {}
+    levels = np.transpose(
+        [containment(["once", "long"], np.array([n == 0, n < 10], float), state) for n in range(40)]
+    )
+    assert levels[0].max() == 0
+    assert levels[1, 0] == 0 and levels[1, 2:24].min() == 1 and levels[1, -1] == 0
+    assert state["containment"] == {}
 
 
 def test_every_sender_of_a_crowd_is_searched_within_bounded_memory():

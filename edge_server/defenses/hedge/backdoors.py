@@ -64,10 +64,12 @@ class Backdoors:
         backing = np.maximum(
             backing, np.isin(names, self._convicted + round.state.get("contained", []))
         )
-        evidence = []
+        # The server's own find may fit its attacker better than the trigger that was passed on.
+        evidence, reported = [], {entry["target"] for entry in watched if entry["reported"]}
         for entry, own in zip(watched, found.T, strict=True):
             (tallies := Tallies(entry)).add(names, own, emphasis)
-            if not entry["proven"] and tallies.prove(names, np.maximum(backing, entry["reported"])):
+            backed = np.maximum(backing, entry["target"] in reported)
+            if not entry["proven"] and tallies.prove(names, backed):
                 entry["proven"] = True
                 self.notes.append(f"found a trigger for class {entry['target']}")
             entry["relapsed"] = bool(own.max() >= WITNESS and tallies.highest >= _SLIGHT)
