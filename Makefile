@@ -25,7 +25,7 @@ test: install
 # kube-apiserver, kube-controller-manager, kubectl, systemd-analyze and chromium.
 # Tests skip if HEDGEROW_DATA_DIR lacks their data. With its data, spam-lora downloads a model.
 test-system: install
-	$(BIN)/pytest --quiet -m system -rs
+	$(BIN)/pytest --quiet -m system -rs --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # Needs a Docker engine. COMPOSE, BUILDX, PYTHON_IMAGE and PROMETHEUS_IMAGE replace the usual ones.
 test-deploy: install
@@ -69,6 +69,7 @@ results: bench
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/examples.py
 	$(BIN)/python benchmarks/hedge_field.py
+	$(BIN)/python benchmarks/hedge_ablation.py
 	$(BIN)/python benchmarks/personal.py
 	$(BIN)/python benchmarks/predict.py
 	$(BIN)/python benchmarks/rare_events.py

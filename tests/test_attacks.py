@@ -58,6 +58,7 @@ def test_each_attack_harms_fedavg_and_only_while_it_is_scheduled(run, block, suc
     assert result.summary["attack_success"] > success
 
 
+@pytest.mark.system
 def test_an_attacker_is_honest_outside_its_schedule(run):
     assert (
         run("rounds=3", "attack.0.schedule.start=4").sha256 == run("rounds=3", "attack=[]").sha256

@@ -157,6 +157,7 @@ def test_the_model_dependent_trigger_excites_its_neuron_and_spares_earlier_layer
         "name='edge-case-replacement'",
     ],
 )
+@pytest.mark.system
 def test_each_backdoor_takes_on_real_data(run, block):
     flat = ("rounds=12", "edge.count=0", "edge.clients=5", "cloud.defense=fedavg")
     result = run(*flat, f"attack.0={{{block}, fraction=0.4}}")

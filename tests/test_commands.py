@@ -39,6 +39,7 @@ def test_the_demo_runs_and_equals_its_simulation(tmp_path, run):
     assert not any("PRIVATE KEY" in path.read_text(errors="ignore") for path in folder.rglob("*.*"))
 
 
+@pytest.mark.system
 def test_up_and_any_number_of_workers_agree_on_a_federation_with_everything(tmp_path, run):
     overrides = (
         *("rounds=3", "edge.clients=[4, 6, 5]", "edge.sample=0.8", "edge.local_rounds=2"),
@@ -56,6 +57,7 @@ def test_up_and_any_number_of_workers_agree_on_a_federation_with_everything(tmp_
     assert Run(tmp_path / "up").sha256 == Run(tmp_path / "three").sha256 == run(*overrides).sha256
 
 
+@pytest.mark.system
 def test_stock_parts_and_bad_replies_cross_the_real_link(tmp_path, run):
     overrides = (
         *("rounds=12", "attack=[]", "edge.count=1", "edge.defense=flwr:FedMedian"),
@@ -68,6 +70,7 @@ def test_stock_parts_and_bad_replies_cross_the_real_link(tmp_path, run):
     assert result.reasons("client-0-0") == simulated.reasons("client-0-0")
 
 
+@pytest.mark.system
 def test_init_runs_as_it_is_beside_a_users_client_and_common_files(tmp_path):
     hedgerow("init", ".", cwd=tmp_path)
     (tmp_path / "client.py").write_text("raise SystemExit('the wrong client')")
@@ -100,7 +103,11 @@ def members_of_group(group):
 
 @pytest.mark.parametrize(
     ("command", "number", "code"),
-    [("up", signal.SIGINT, 130), ("up", signal.SIGKILL, -9), ("simulate", signal.SIGINT, 130)],
+    [
+        ("up", signal.SIGINT, 130),
+        pytest.param("up", signal.SIGKILL, -9, marks=pytest.mark.system),
+        ("simulate", signal.SIGINT, 130),
+    ],
 )
 def test_no_process_outlives_an_interrupted_run(tmp_path, processes, command, number, code):
     arguments = ["--workers=2"] if command == "simulate" else []
@@ -173,6 +180,7 @@ def test_bad_input_is_reported_before_torch_or_flower_loads(monkeypatch):
         api.simulate("missing.toml")
 
 
+@pytest.mark.system
 def test_an_interrupt_that_a_library_swallows_still_ends_the_run(tmp_path):
     hedgerow("init", tmp_path)
     with (tmp_path / "task.py").open("a") as task:

@@ -65,6 +65,7 @@ def test_what_top_k_leaves_out_is_sent_later():
     ("compression", "defense", "saving"),
     [("8-bit", "siren", 3.8), ("top-k", "siren", 15), ("top-k", "median", 10)],
 )
+@pytest.mark.system
 def test_defenses_hold_on_compressed_updates(run, compression, defense, saving):
     settings = ("rounds=10", f"edge.defense={defense}", f"cloud.defense={defense}")
     plain, packed = run(*settings), run(*settings, f"train.compression={compression}")

@@ -61,6 +61,7 @@ def test_every_container_is_confined(tmp_path, example):
     assert (tmp_path / "source" / "deploy" / "Dockerfile").exists()
 
 
+@pytest.mark.system
 def test_the_examples_show_what_they_say(run):
     def example(name, *overrides):
         return run("rounds=20", *overrides, file=ROOT / "examples" / f"{name}.toml").summary

@@ -91,6 +91,7 @@ def test_poisonedfl_keeps_its_signs_sizes_by_the_last_step_and_backs_off():
         *((name, "median") for name in ("min-max", "min-sum", "mimic")),
     ],
 )
+@pytest.mark.system
 def test_each_costs_accuracy_on_real_data(run, name, rule):
     flat = ("rounds=6", "edge.count=0", "edge.clients=10", f"cloud.defense={rule}")
     skewed = (*flat, "task.partition=dirichlet", "task.alpha=0.2", "train.steps=10")

@@ -12,6 +12,7 @@ from hedgerow.ca.provision import provision
 from hedgerow.plan import Plan
 
 
+@pytest.mark.system
 def test_nodes_start_in_any_order_resume_and_give_the_simulations_model(tmp_path, processes, run):
     attack = "attack.0={name='label-flip', source=3, target=8, nodes=['client-0-1', 'client-0-2']}"
     overrides = ("rounds=60", "edge.count=1", "edge.clients=3", "edge.quorum=1.0", attack)

@@ -39,6 +39,7 @@ def test_a_stock_strategy_gives_the_model_of_our_rule_at_both_tiers(run, stock, 
         f"{APPS}/strategies.py:private",
     ],
 )
+@pytest.mark.system
 def test_other_stock_strategies_train(run, defense, monkeypatch):
     # Flower's QFedAvg forces a full collection for each reply, which takes half a second here.
     monkeypatch.setattr("gc.collect", lambda: 0)

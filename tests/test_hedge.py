@@ -50,6 +50,14 @@ def model():
     features = nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Flatten()
     return nn.Sequential(*features, nn.Linear(288, 32), nn.ReLU(), nn.Linear(32, 10))
 """
+LARGER_IMAGES = """
+def seen_by(device, images):
+    return nn.functional.interpolate(images[:, None], scale_factor=2, mode="bilinear")
+
+def model():
+    features = nn.Conv2d(1, 8, 4, 2), nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*features, nn.Linear(392, 32), nn.ReLU(), nn.Linear(32, 10))
+"""
 LSTM = """
 def seen_by(device, images):
     return images
@@ -272,7 +280,7 @@ def test_a_pardon_clears_the_suspicion_too():
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.system) for seed in range(3, 10))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.system) for seed in range(1, 10))]
 )
 def test_the_demo_bans_the_attackers_and_nobody_else(run, seed):
     done = run(f"seed={seed}")
@@ -306,6 +314,18 @@ def test_the_cloud_shuts_out_an_edge_that_plants_a_backdoor(run):
     assert done.summary["attack_success"] < 0.1 and done.summary["banned"] == ["edge-1"]
 
 
+def test_an_edge_case_backdoor_is_contained_and_nobody_else(run, tmp_path):
+    (task := tmp_path / "task.py").write_text(DIGITS + LARGER_IMAGES)
+    fleet = (*SMALL, f"task={{file='{task}'}}", "rounds=12", "train.steps=10")
+    fleet += ("attack=[{name='edge-case-pgd', fraction=0.34}]",)
+    plain, done = run(*fleet, *UNDEFENDED), run(*fleet)
+    assert plain.summary["attack_success"] > 0.8 and done.summary["attack_success"] < 0.15
+    held = [v for line in done.rounds for v in line["verdicts"] if v.get("doubt") == "one-way"]
+    assert sorted({v["node"] for v in held}) == done.summary["attackers"]
+    assert all(v["weight"] > 0 for v in held)
+
+
+@pytest.mark.system
 def test_masquerade_is_not_rejected(run):
     done = run(*SMALL, "rounds=20", "attack=[{name='masquerade', fraction=0.34, evidence=0.5}]")
     assert done.summary["detection"]["recall"] < 0.3 and done.summary["attack_success"] > 0.1
@@ -326,6 +346,7 @@ def test_an_inverted_camera_is_heard_and_flipped_labels_are_not(run, tmp_path):
     assert done.summary["rejected"].keys() == {"client-0-5"}
 
 
+@pytest.mark.system
 def test_cameras_that_are_odd_in_the_same_way_are_learned(run, tmp_path):
     source = INVERTED_CAMERA.replace("device == 0", "device in (0, 1, 7)")
     (task := tmp_path / "task.py").write_text(DIGITS + source)
@@ -351,6 +372,7 @@ def test_a_rare_class_survives_half_the_devices_hiding_it(run, tmp_path):
 
 
 @pytest.mark.parametrize("source", [DIGITS + LSTM, TEXT], ids=["lstm", "tokens"])
+@pytest.mark.system
 def test_it_stops_a_backdoor_in_any_layer(run, tmp_path, source):
     (task := tmp_path / "task.py").write_text(source)
     train = "train={steps=10, optimizer='adam', lr=0.02}"
@@ -392,6 +414,7 @@ def test_another_servers_trigger_is_bounded_and_must_fit():
         assert TriggerEvidence.among({REPORTED: junk}) is None
 
 
+@pytest.mark.system
 def test_a_trigger_that_one_edge_proves_reaches_the_others(run, monkeypatch):
     admit, admitted = Patterns.admitted, []
 
@@ -406,6 +429,7 @@ def test_a_trigger_that_one_edge_proves_reaches_the_others(run, monkeypatch):
     assert done.summary["detection"]["honest_rejected"] == 0
 
 
+@pytest.mark.system
 def test_an_attacker_alone_at_its_edge_is_caught_by_another_edges_trigger(run):
     attackers = ["client-0-0", "client-0-1", "client-1-0"]
     done = run(

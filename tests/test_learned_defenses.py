@@ -79,6 +79,7 @@ def test_error_rates_and_the_outlier_factor():
         ("cloud.defense={name='baffle', lookback=8}", "edge.defense=fedavg"),
     ],
 )
+@pytest.mark.system
 def test_validators_roll_back_the_round_of_an_attack(run, tiers):
     block = "name='label-flip', source=7, target=1, scale='replace', schedule={once=13}"
     result = run("rounds=14", "train.steps=8", *tiers, f"attack.0={{{block}, nodes='client-0-0'}}")

@@ -49,6 +49,7 @@ print(json.dumps(hedgerow.simulate(
 """
 
 
+@pytest.mark.system
 def test_objects_from_main_train_in_several_workers(tmp_path):
     start = {"layer.weight": torch.zeros(10, 64), "layer.bias": torch.zeros(10)}
     save_file(start, tmp_path / "start.safetensors")

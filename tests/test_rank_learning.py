@@ -93,6 +93,7 @@ def test_voting_learns_from_small_uploads_and_publishes_a_plain_model(run, rule,
 
 
 @pytest.mark.parametrize("name", ["reverse-ranking", "label-flip"])
+@pytest.mark.system
 def test_feddiscrete_shuts_out_what_harms_the_plain_vote(run, name):
     block = f"attack.0={{name='{name}', fraction=0.3}}"
     plain, scored = (run("rounds=8", *both(rule), block) for rule in ("frl", "feddiscrete"))
@@ -106,6 +107,7 @@ def test_vem_harms_the_plain_vote(run):
 
 
 @pytest.mark.parametrize("name", ["badnets", "a3fl", "neurotoxin", "edge-case"])
+@pytest.mark.system
 def test_data_backdoors_work_on_rankings(run, name):
     result = run("rounds=6", *both("frl"), f"attack.0={{name='{name}', fraction=0.5}}")
     assert result.summary["attack_success"] > 0.7 and result.accuracy > 0.8

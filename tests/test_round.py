@@ -128,7 +128,7 @@ def test_an_edge_speaks_only_for_itself_about_its_own_clients():
 
 
 @pytest.mark.usefixtures("short_rehearsals")
-@pytest.mark.parametrize("absurd", [3, 7])
+@pytest.mark.parametrize("absurd", [3, pytest.param(7, marks=pytest.mark.system)])
 @pytest.mark.parametrize(
     "setting",
     [

@@ -161,7 +161,7 @@ def test_the_last_model_is_checked_strictly_if_a_trusted_child_alarms(alarm):
     assert (Siren().review(ROOT.model(16), last) is not None) == alarm
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.system) for n in (1, 2))])
 def test_the_demo_bans_the_attackers_and_nobody_else(run, seed):
     result = run(f"seed={seed}")
     assert result.accuracy >= 0.93
@@ -174,6 +174,7 @@ def test_the_demos_attack_wrecks_fedavg(run):
 
 @pytest.mark.parametrize("attack", ["sign-flip", "label-flip", "noise"])
 @pytest.mark.parametrize("alarm", ["true", "false"])
+@pytest.mark.system
 def test_it_holds_against_a_majority(run, attack, alarm):
     result = run("rounds=7", f"attack.0={{name='{attack}', fraction=0.75, alarm={alarm}}}")
     assert result.accuracy > 0.88

@@ -33,6 +33,7 @@ def setting(**more):
 
 
 @pytest.mark.parametrize("name", ["iba", "pfedba", "mirage", "layer-attack", "3dfed", "chameleon"])
+@pytest.mark.system
 def test_each_takes_on_real_data(run, name):
     flat = ("rounds=8", "edge.count=0", "edge.clients=5", "cloud.defense=fedavg")
     result = run(*flat, f"attack.0={{name='{name}', fraction=0.4}}")
