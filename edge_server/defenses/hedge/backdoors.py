@@ -14,7 +14,7 @@ from common.training.weights import Weights
 from edge_server.defenses.base import Round
 from edge_server.defenses.hedge.containment import containment
 from edge_server.defenses.hedge.contributions import Contributions
-from edge_server.defenses.hedge.one_way import one_wayness
+from edge_server.defenses.hedge.one_way import can_tell, one_wayness
 from edge_server.defenses.hedge.proof import WITNESS, Tallies
 from edge_server.defenses.hedge.relapse import relapses
 from edge_server.defenses.hedge.repair import repaired
@@ -90,7 +90,9 @@ class Backdoors:
 
     def containment(self, updates: Updates) -> Floats:
         """From 0 to 1, how far each sender is held back for pushing new inputs one way."""
-        now = one_wayness(updates, self._space, self._sent_subspace, self._round)
+        now = np.zeros(len(updates))
+        if can_tell(self._space.classes, len(updates)):
+            now = one_wayness(updates, self._space, self._sent_subspace, self._round)
         return containment(updates.names, now, self._round.state)
 
     def mended(

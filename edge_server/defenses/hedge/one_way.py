@@ -20,8 +20,11 @@ from edge_server.defenses.updates import Floats, Updates, ratio
 _SAMPLES = 16
 _MOST_CLASSES, _MOST_INPUTS, _MOST_COMPARED = 40, 256, 24
 _LEAST_CLASSES, _LEAST_SENDERS, _LEAST_ROUNDS = 3, 4, 3
+"""With two classes every push is one-way, and a pair among three senders is the median."""
 _MEMORY = 0.9
-_LEAST_USUAL, _MOST_NOVEL = 0.11, 3.0
+_LEAST_USUAL = 0.11
+"""Of a push that is unexplained. Where devices hold few classes, the true median is far lower."""
+_MOST_NOVEL = 3.0
 _TRADE = (0.45, 0.6)
 """Between these sizes of its second largest part, a way becomes a trade between two classes."""
 _SUSPICIOUS = (0.15, 0.35)
@@ -30,13 +33,17 @@ _INVOLVED = (0.3, 0.6)
 """Between these shares of a group's push, a sender's own comes to make it a member."""
 
 
+def can_tell(classes: int, senders: int) -> bool:
+    """Whether `one_wayness` means anything with so many."""
+    return classes >= _LEAST_CLASSES and senders >= _LEAST_SENDERS
+
+
 def one_wayness(
     updates: Updates, space: TriggerSpace, subspace: CleanSubspace, round: Round
 ) -> Floats:
     """From 0 to 1, how surely each sender belongs to a group that pushes new inputs one way."""
     state = round.state.setdefault("one_way", {"sums": {}, "rounds": 0})
-    is_possible = space.classes >= _LEAST_CLASSES and len(updates) >= _LEAST_SENDERS
-    if not is_possible or (pushes := _pushes(updates, space, subspace, round, state)) is None:
+    if (pushes := _pushes(updates, space, subspace, round, state)) is None:
         return np.zeros(len(updates))
     earlier = {name: own for name, own in state["sums"].items() if name in round.children}
     sums = pushes + [_MEMORY * state["sums"].get(name, 0 * pushes[0]) for name in updates.names]

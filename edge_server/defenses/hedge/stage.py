@@ -32,7 +32,7 @@ class Hedge(Reputed):
     """Reject updates for the harm that they do, never for being different, and repair backdoors.
 
     Paper: Hedgerow's own; see [hedge](hedge.md).
-    Weak: A backdoor whose trigger it does not find; a flip between classes that look alike.
+    Weak: A backdoor in a table of few columns; a flip between classes that look alike.
     """
 
     needs_root = True
