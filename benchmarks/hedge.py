@@ -1,7 +1,8 @@
 """`hedge` against the catalog, and beside the other defenses.
 
 `--seeds` caps the seeds of each row. `--defenses` chooses the board's rows to run; the others keep
-their figures. With `--no-runs`, it only publishes the rows whose runs are in the cache.
+their figures. With `--no-runs`, it only publishes what is in the cache. A row keeps its published
+figures unless the cache has as many seeds, so empty the tables after a change to `hedge`.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import numpy as np
 from arena_runs import ARENA, Run, execute_all
 from hedge_cases import BOARD, COLUMNS, FEDAVG, HEDGE, Case, plan_of
 from matplotlib.figure import Figure
-from results_page import ROOT, publish, table
+from results_page import ROOT, publish, published, table
 
 from cloud_server.run_folder import RunFolder
 from common.config.schema import CLOUD
@@ -52,14 +53,16 @@ def success_by_chance(case: Case, seed: int, cache: Path) -> float:
 
 
 def wronged(run: Run, cache: Path) -> tuple[float, int]:
-    """The share of honest clients' updates that was rejected, and how many were ever banned."""
+    """The share of honest updates rejected or contained, and how many clients were ever banned."""
     plan = plan_of(run)
     honest = {
         n for n in plan.topology.clients if {n, plan.topology.parents[n]}.isdisjoint(plan.attacks)
     }
     verdicts = [v for line in run.rounds(cache) for v in line["verdicts"] if v["node"] in honest]
     banned = {verdict["node"] for verdict in verdicts if verdict["banned"]}
-    return 100 * mean(not verdict["accepted"] for verdict in verdicts), len(banned)
+    return 100 * mean(not v["accepted"] or v.get("doubt") == "one-way" for v in verdicts), len(
+        banned
+    )
 
 
 def is_measured(runs: list[Run], cache: Path) -> bool:
@@ -68,25 +71,36 @@ def is_measured(runs: list[Run], cache: Path) -> bool:
 
 def runs_of(case: Case, undefended: bool) -> list[Run]:
     pairs = [(case.run(HEDGE, seed), case.reference(seed)) for seed in case.seeds]
-    return [run for pair in pairs for run in pair] + [case.run(FEDAVG, 1)] * undefended
+    is_plain_needed = undefended and bool(case.attack)
+    return [run for pair in pairs for run in pair] + [case.run(FEDAVG, 1)] * is_plain_needed
 
 
-def measured(listed: list[Case], cache: Path, undefended: bool) -> tuple[list[Case], str]:
-    """The cases with those of their seeds that are in the cache, and a line naming the others."""
+def measured(listed: list[Case], cache: Path, undefended: bool) -> list[Case]:
+    """The cases with those of their seeds that are in the cache."""
 
     def is_done(case: Case, seed: int) -> bool:
         return is_measured(runs_of(replace(case, seeds=(seed,)), undefended), cache)
 
     found = [replace(c, seeds=tuple(s for s in c.seeds if is_done(c, s))) for c in listed]
-    missing = "; ".join(case.label for case in found if not case.seeds)
-    return [case for case in found if case.seeds], missing and f"\n\nNot measured: {missing}."
+    return [case for case in found if case.seeds]
 
 
-def rows(listed: list[Case], cache: Path, undefended: bool = False) -> str:
-    lines, (listed, missing) = [], measured(listed, cache, undefended)
-    if not listed:
-        return missing.strip()
-    for case in listed:
+def publish_rows(section: str, listed: list[Case], header: list[str], new: list[list[str]]) -> None:
+    """Each case's new row, or its published one if that has more seeds. Empty columns go."""
+    known = published(section, PAGE)
+    for row in (dict(zip(header, line, strict=True)) for line in new):
+        known[row["Case"]] = max(row, known.get(row["Case"], row), key=lambda r: int(r["Seeds"]))
+    shown = [known[case.label] for case in listed if case.label in known]
+    used = [column for column in header if any(row.get(column) for row in shown)]
+    parts = [table(used, [[row.get(column, "") for column in used] for row in shown])] * bool(shown)
+    if missing := [case.label for case in listed if case.label not in known]:
+        parts.append(f"Not measured: {'; '.join(missing)}.")
+    publish(section, "\n\n".join(parts), PAGE, False)
+
+
+def publish_cases(section: str, listed: list[Case], cache: Path, undefended: bool) -> None:
+    lines = []
+    for case in measured(listed, cache, undefended):
         runs = [case.run(HEDGE, seed) for seed in case.seeds]
         own = mean(score(run, cache) for run in runs)
         usual = mean(score(case.reference(seed), cache) for seed in case.seeds)
@@ -97,15 +111,9 @@ def rows(listed: list[Case], cache: Path, undefended: bool = False) -> str:
         shares, bans = zip(*(wronged(run, cache) for run in runs), strict=True)
         line = [case.label, str(len(runs)), f"{own:.1f} / {usual:.1f}", f"{usual - own:.1f}", aimed]
         line += [f"{mean(shares):.1f}", str(sum(bans))]
-        lines.append([*line, cell(case.run(FEDAVG, 1), cache)] if undefended else line)
+        lines.append([*line, cell(case.run(FEDAVG, 1), cache) if undefended else ""])
     header = ["Case", "Seeds", "Accuracy", "Loss", "Success", "Honest rejected", "Honest banned"]
-    header += ["FedAvg (success)"] * undefended
-    used = [any(line[place] for line in lines) for place in range(len(header))]
-    header, *lines = (
-        [text for text, is_used in zip(line, used, strict=True) if is_used]
-        for line in [header, *lines]
-    )
-    return table(header, lines) + missing
+    publish_rows(section, listed, [*header, "FedAvg (success)"], lines)
 
 
 def cell(run: Run, cache: Path) -> str:
@@ -138,13 +146,16 @@ def heat_map(harms: dict[str, list[float]], columns: list[str], title: str, path
 
 def leaderboard(cache: Path) -> str:
     """A defense whose runs are not in the cache keeps its row of the page."""
-    old = PAGE.read_text().split("<!-- board -->")[1].split("<!-- /board -->")[0]
-    cells = {name: row[:-1] for name, *row in (x[2:-2].split(" | ") for x in old.splitlines())}
+    cells = {name: [row[c] for c in COLUMNS] for name, row in published("board", PAGE).items()}
     for name, rules in BOARD.items():
         if is_measured(runs := [case.run(rules, 1) for case in COLUMNS.values()], cache):
             cells[name] = [cell(run, cache) for run in runs]
-    reference = [f"{score(case.reference(1), cache):.1f}" for case in COLUMNS.values()]
-    reference[-1] += f" ({success_by_chance(cases.MATCHED, 1, cache):.1f})"
+    reference = cells["The reference"]
+    if is_measured(
+        [r for case in COLUMNS.values() for r in runs_of(replace(case, seeds=(1,)), False)], cache
+    ):
+        reference = [f"{score(case.reference(1), cache):.1f}" for case in COLUMNS.values()]
+        reference[-1] += f" ({success_by_chance(cases.MATCHED, 1, cache):.1f})"
     harms = {name: list(map(harm, cells[name], reference)) for name in BOARD}
     ranked = sorted(harms, key=lambda name: max(harms[name]))
     title = "Points of harm, with 30% attackers"
@@ -199,7 +210,7 @@ def main() -> None:
     ]
     cache = execute_all([] if options.no_runs else runs, "hedge")
     for name, listed in groups.items():
-        publish(name, rows(listed, cache, undefended[name]), PAGE, False)
+        publish_cases(name, listed, cache, undefended[name])
     publish("board", leaderboard(cache), PAGE, False)
     if not options.untimed:
         publish("time", timing(), PAGE)

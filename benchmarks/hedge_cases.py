@@ -13,7 +13,7 @@ from results_page import ROOT
 from common.task.datasets import default_data_dir
 from hedgerow.plan import Plan
 
-ONE, THREE = (1,), (1, 2, 3)
+THREE = (1, 2, 3)
 # For the cases whose first seeds were used in tuning.
 LATER = (4, 5, 6)
 HEDGE, FEDAVG = ("hedge", "hedge"), ("fedavg", "fedavg")
@@ -24,7 +24,7 @@ class Case:
     label: str
     attack: str = ""
     """The keys of its [[attack]]."""
-    seeds: tuple[int, ...] = ONE
+    seeds: tuple[int, ...] = THREE
     who: str = "fraction=0.3"
     settings: tuple[str, ...] = ()
     example: str = ARENA
@@ -42,10 +42,14 @@ class Case:
         is_tuned = any(f"'{name}'" in self.attack for name in ("a3fl", "iba", "pfedba", "mirage"))
         idle = self if is_tuned else replace(self, attack="name='sign-flip'")
         names = list(plan_of(idle.run(FEDAVG, seed)).attacks)
+        return idle.controlled("HonestOnly", names, seed)
+
+    def controlled(self, control: str, without: object, seed: int) -> Run:
+        """With a rule of controls.py at both tiers."""
         folder = (ROOT / "examples" / self.example).parent
         controls = os.path.relpath(ROOT / "benchmarks" / "controls.py", folder)
-        rule = f"{{name='{controls}:HonestOnly', without={json.dumps(names)}}}"
-        return idle.run((rule, rule), seed)
+        rule = f"{{name='{controls}:{control}', without={json.dumps(without)}}}"
+        return self.run((rule, rule), seed)
 
 
 @cache
@@ -53,29 +57,29 @@ def plan_of(run: Run) -> Plan:
     return Plan.load(ROOT / "examples" / run.example, run.overrides)
 
 
-def named(name: str, seeds: tuple[int, ...] = ONE, options: str = "", remark: str = "") -> Case:
+def named(name: str, options: str = "", remark: str = "") -> Case:
     keys = ", ".join(filter(None, [f"name='{name}'", options]))
-    return Case(f"`{name}`{remark and ', '}{remark}", keys, seeds)
+    return Case(f"`{name}`{remark and ', '}{remark}", keys)
 
 
-def knowing(name: str, seeds: tuple[int, ...] = ONE) -> Case:
-    return named(name, seeds, "knowledge='full'")
+def knowing(name: str) -> Case:
+    return named(name, "knowledge='full'")
 
 
-NO_ATTACK = Case("No attack, alpha 0.5", seeds=THREE)
-SIGN_FLIP, LABEL_FLIP = named("sign-flip", THREE), named("label-flip", THREE)
-ALIE, IPM = knowing("alie", THREE), knowing("ipm")
-BADNETS = named("badnets", THREE)
-MATCHED = named("badnets", ONE, "norm=1", "norm-matched")
+NO_ATTACK = Case("No attack, alpha 0.5")
+SIGN_FLIP, LABEL_FLIP = named("sign-flip"), named("label-flip")
+ALIE, IPM = knowing("alie"), knowing("ipm")
+BADNETS = named("badnets")
+MATCHED = named("badnets", "norm=1", "norm-matched")
 
 CLEAN = [
-    Case("No attack, IID", seeds=THREE, settings=("task.partition=iid",)),
+    Case("No attack, IID", settings=("task.partition=iid",)),
     NO_ATTACK,
-    Case("No attack, alpha 0.1", seeds=THREE, settings=("task.alpha=0.1",)),
+    Case("No attack, alpha 0.1", settings=("task.alpha=0.1",)),
 ]
 UNTARGETED = [
     SIGN_FLIP,
-    named("sign-flip", THREE, "scale=1", "at the usual length"),
+    named("sign-flip", "scale=1", "at the usual length"),
     LABEL_FLIP,
     *map(named, ("noise", "false-alarm")),
     ALIE,
@@ -85,21 +89,22 @@ UNTARGETED = [
 TARGETED = [
     BADNETS,
     MATCHED,
-    named("badnets", ONE, "target=9, trigger={size=3, margin=13}", "3 x 3 in the middle"),
-    named("badnets", ONE, "target=4, trigger={kind='pixels', seed=5}", "scattered pixels"),
-    named("badnets", ONE, "target=6, trigger={kind='blended', seed=5}", "blended"),
+    named("badnets", "target=9, trigger={size=3, margin=13}", "3 x 3 in the middle"),
+    named("badnets", "target=4, trigger={kind='pixels', seed=5}", "scattered pixels"),
+    named("badnets", "target=6, trigger={kind='blended', seed=5}", "blended"),
     *map(named, ("constrain-and-scale", "model-replacement", "dba", "neurotoxin")),
     *map(named, ("model-dependent-trigger", "a3fl", "semantic", "edge-case")),
-    named("edge-case-pgd", LATER),
+    replace(named("edge-case-pgd"), seeds=LATER),
     named("edge-case-replacement"),
     *map(named, ("iba", "pfedba", "mirage", "3dfed", "chameleon")),
-    named("layer-attack", ONE, "against='multi-krum'"),
-    named("label-flip", ONE, "source=7, target=9", "sneaker to boot"),
-    named("label-flip", THREE, "source=6, target=0", "shirt to T-shirt"),
+    named("layer-attack", "against='multi-krum'"),
+    named("label-flip", "source=7, target=9", "sneaker to boot"),
+    named("label-flip", "source=6, target=0", "shirt to T-shirt"),
 ]
 ADAPTIVE = [
-    named("masquerade", THREE),
-    named("masquerade", ONE, "steps=20", "with a tuned trigger"),
+    named("masquerade"),
+    named("masquerade", "odd=false", "in an ordinary update"),
+    named("masquerade", "steps=20", "with a tuned trigger"),
 ]
 _PLACES = {
     "concentrated": "fraction=0.3, placement='concentrated'",
@@ -139,7 +144,7 @@ def elsewhere() -> list[Case]:
     cases += [("House prices, R2", case, (*houses, *table)) for case in (SIGN_FLIP, LABEL_FLIP)]
     return [
         replace(
-            c, label=f"{name}: {c.label}", seeds=LATER if "House" in name else ONE, settings=own
+            c, label=f"{name}: {c.label}", seeds=LATER if "House" in name else THREE, settings=own
         )
         for name, c, own in cases
     ]

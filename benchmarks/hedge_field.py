@@ -1,6 +1,7 @@
 """`hedge` on the field examples, whose devices differ in their inputs.
 
 `--seeds` caps the seeds of each row. With `--no-runs`, it only publishes what is in the cache.
+Published rows stay as in `hedge.py`.
 """
 
 import argparse
@@ -10,9 +11,19 @@ from pathlib import Path
 from statistics import mean
 
 from arena_runs import Run, execute_all
-from hedge import PAGE, heat_map, measured, runs_of, success, success_by_chance, wronged
+from hedge import (
+    PAGE,
+    heat_map,
+    is_measured,
+    measured,
+    publish_rows,
+    runs_of,
+    success,
+    success_by_chance,
+    wronged,
+)
 from hedge_cases import FEDAVG, HEDGE, THREE, Case, plan_of
-from results_page import publish, table
+from results_page import publish, published, table
 
 import examples
 
@@ -34,7 +45,7 @@ VARIANTS = (
     ("activity-cnn", "Adam", ("train.optimizer=adam", "train.lr=0.01")),
     ("activity-cnn", "whole epochs", ("train={epochs=1, batch_size=16, lr=0.2, clip_norm=1}",)),
 )
-CAMERAS = "../benchmarks/cameras.toml"
+CAMERAS, RESNET = "../benchmarks/cameras.toml", "../benchmarks/resnet.toml"
 RIVALS = ("hedge", "median", "flame", "fltrust", "siren", "fedavg")
 COLUMNS = {
     "Speech,\nno attack": "`speech`",
@@ -62,6 +73,7 @@ def cases(seeds: tuple[int, ...]) -> tuple[list[Case], list[Case]]:
     return [*clean, cameras], [
         replace(cameras, label="Odd cameras: `badnets`", attack="name='badnets'", who=beside),
         *(case(name, "`badnets`", f"name='badnets', {own}") for name, own in BACKDOORS.items()),
+        Case("ResNet-18: `badnets`", "name='badnets'", seeds, "fraction=0.25", example=RESNET),
         *(case("failures", f"hidden by {share:.0%}", HIDING, share) for share in (0.25, 0.5)),
         *(
             case(name, f"`{attack}`", f"name='{attack}'")
@@ -87,9 +99,7 @@ def shown(number: float, metric: str) -> str:
 
 def figure(case: Case, runs: list[Run], cache: Path) -> str:
     """The example's own figure, as on its page."""
-    metric = (
-        "accuracy" if case.example == CAMERAS else examples.EXAMPLES[Path(case.example).stem][0]
-    )
+    metric, *_ = examples.EXAMPLES.get(Path(case.example).stem, ["accuracy"])
     return shown(value(runs, metric, cache), metric)
 
 
@@ -117,9 +127,9 @@ def goal_by_chance(case: Case, cache: Path) -> float:
     return mean(success_by_chance(case, seed, cache) for seed in case.seeds)
 
 
-def rows(listed: list[Case], cache: Path, is_attacked: bool) -> str:
-    lines, (listed, missing) = [], measured(listed, cache, is_attacked)
-    for case in listed:
+def publish_cases(section: str, listed: list[Case], cache: Path, is_attacked: bool) -> None:
+    lines = []
+    for case in measured(listed, cache, is_attacked):
         own, plain = [case.run(HEDGE, seed) for seed in case.seeds], [case.run(FEDAVG, 1)]
         pair = own, [case.reference(seed) for seed in case.seeds]
         line = [case.label, str(len(own)), " / ".join(figure(case, runs, cache) for runs in pair)]
@@ -134,7 +144,7 @@ def rows(listed: list[Case], cache: Path, is_attacked: bool) -> str:
         lines.append([*line, f"{mean(shares):.1f}", str(sum(bans))])
     middle = ["Success", "FedAvg (success)"] if is_attacked else ["Worst tenth"]
     header = ["Case", "Seeds", "Figure", *middle, "Honest rejected", "Honest banned"]
-    return table(header, lines) + missing
+    publish_rows(section, listed, header, lines)
 
 
 def board_cases() -> list[Case]:
@@ -157,6 +167,20 @@ def harm(case: Case, rule: str, cache: Path) -> float:
     return max(lost, goal(case, runs, cache) - goal_by_chance(case, cache))
 
 
+def publish_board(board: list[Case], cache: Path) -> None:
+    """A defense whose runs are not in the cache keeps its row of the page."""
+    old = published("field-board", PAGE)
+    harms = {rule: list(map(float, list(row.values())[1:])) for rule, row in old.items()}
+    for rule in RIVALS:
+        if is_measured([under(case, rule) for case in board], cache):
+            harms[rule] = [harm(case, rule, cache) for case in board]
+    header = ["Defense", *(column.replace("\n", " ") for column in COLUMNS)]
+    lines = [[rule, *(f"{points:.1f}" for points in own)] for rule, own in harms.items()]
+    publish("field-board", table(header, lines), PAGE, False)
+    title = "Points of harm on real devices' data"
+    heat_map(harms, list(COLUMNS), title, PAGE.parent / "field.png")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
@@ -166,12 +190,9 @@ def main() -> None:
     runs = [run for case in clean + attacked for run in runs_of(case, True)]
     runs += [under(case, rule) for rule in RIVALS for case in board]
     cache = execute_all([] if options.no_runs else runs, "field")
-    publish("field", rows(clean, cache, False), PAGE, False)
-    publish("field-attacked", rows(attacked, cache, True), PAGE, False)
-    harms = {rule: [harm(case, rule, cache) for case in board] for rule in RIVALS}
-    heat_map(
-        harms, list(COLUMNS), "Points of harm on real devices' data", PAGE.parent / "field.png"
-    )
+    publish_cases("field", clean, cache, False)
+    publish_cases("field-attacked", attacked, cache, True)
+    publish_board(board, cache)
 
 
 if __name__ == "__main__":

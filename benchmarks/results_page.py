@@ -15,6 +15,13 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def published(section: str, path: Path) -> dict[str, dict[str, str]]:
+    """The section's table as it stands: by each row's first cell, its cells by column."""
+    text = path.read_text().split(f"<!-- {section} -->")[1].split(f"<!-- /{section} -->")[0]
+    lines = [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| ")]
+    return {cells[0]: dict(zip(lines[0], cells, strict=True)) for cells in lines[2:]}
+
+
 def publish(section: str, text: str, path: Path = PAGE, names_machine: bool = True) -> None:
     """Replace what stands between the section's two comment markers."""
     machine = (
