@@ -24,6 +24,12 @@ def test_hedge_stops_a_backdoor_on_skewed_fashion_mnist(run):
     assert result.summary["attack_success"] < 0.15 and result.accuracy > 0.68
 
 
+def test_a_majority_cannot_keep_hedge_rolling_back_to_an_untrained_model(run):
+    needs_data("FashionMNIST")
+    result = run("seed=100", "rounds=22", "edge.count=0", "attack.0.fraction=0.8", file=ARENA)
+    assert result.accuracy > 0.5 and result.summary["banned"] == result.summary["attackers"]
+
+
 def test_mnist_trains(run):
     needs_data("MNIST")
     assert run("task.dataset=mnist", "task.model=cnn", "train.lr=0.02", "rounds=3").accuracy > 0.85

@@ -60,19 +60,23 @@ def _on_the_root_set(
         return {"ruinous": np.where(trusted, ruinous, np.maximum(ruinous, opposed))}
     # Testing a sender's model takes a pass over the root set, so it waits for a reason.
     is_tested = (contrary > _WORTH_TESTING) | (lengths > 1) | ~trusted
-    lost, widely = _lost_shares(updates, is_tested | round.state.get("rolled_back", False), round)
+    was_rolled_back = round.state.get("rolled_back", False)
+    lost, widely = _lost_shares(updates, is_tested | was_rolled_back, round)
     # Of two classes, a device that has only one points as far the wrong way as wrong labels do.
     is_binary = round.root.spec.classes == 2
     factors = lengths / 0.75 - 1 if is_binary else (lengths / _LONG).clip(min=1)
+    # Rollbacks can keep a model untrained, and its features then show a direction only faintly.
+    factors = factors * (_MOST_FOR_LENGTH if was_rolled_back else 1)
     weighed = np.where(contrary > 0, contrary * factors.clip(0, _MOST_FOR_LENGTH), contrary)
     # An honest device may draw one class's bounds elsewhere than the root set. It keeps the others.
     telling = np.where(lost < _RUINOUS, widely, lost)
     confirmed = np.minimum(weighed, np.maximum(telling / _TOLERATED, _SLIGHT))
-    is_long = _is_long(updates, longest, round)
+    # A model that a majority has kept from learning has nothing to lose, so a rollback confirms.
+    is_evident = _is_long(updates, longest, round) | was_rolled_back
     # A model that is fitted to another camera forgets the root set too, but its update is no longer
     # than a high loss makes it. With two classes, the direction is too weak to reject by itself.
     ruinous = np.minimum(_ruinous(lost), np.inf if is_binary else 2 * lengths / _OVERLONG - 1)
-    return {"contrary": np.where(is_long, weighed, confirmed), "ruinous": ruinous}
+    return {"contrary": np.where(is_evident, weighed, confirmed), "ruinous": ruinous}
 
 
 def _is_long(updates: Updates, longest: float, round: Round) -> Mask:
