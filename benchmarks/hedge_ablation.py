@@ -6,7 +6,7 @@ from pathlib import Path
 import hedge_field as field
 from arena_runs import Run, execute_all
 from hedge import PAGE, wronged
-from hedge_cases import HEDGE, LABEL_FLIP, Case, knowing, named
+from hedge_cases import HEDGE, LABEL_FLIP, LATER, Case, knowing, named
 from results_page import publish, table
 
 
@@ -26,14 +26,16 @@ def cases() -> dict[str, Case]:
         "containment": small(named("edge-case-pgd")),
         "search": real["`activity-lstm`: `badnets`"],
         "repair": real["`spam-tokens`: `badnets`"],
-        "review": small(replace(LABEL_FLIP, label="`label-flip`, 80%", who="fraction=0.8")),
+        "review": small(
+            replace(LABEL_FLIP, label="`label-flip`, 80%", who="fraction=0.8", seeds=LATER)
+        ),
     }
 
 
 def pairs() -> dict[str, tuple[Run, Run]]:
     """With each stage, and without it."""
     return {
-        stage: (case.run(HEDGE, 1), case.controlled("Ablated", stage, 1))
+        stage: (case.run(HEDGE, case.seeds[0]), case.controlled("Ablated", stage, case.seeds[0]))
         for stage, case in cases().items()
     }
 
