@@ -20,4 +20,5 @@ def containment(names: list[str], suspicion: Floats, state: dict[str, Any]) -> F
     counts: dict[str, float] = state.setdefault("containment", {})
     now = (suspicion - _RELEASE + [counts.pop(name, 0) for name in names]).clip(0, _MOST_COUNT)
     counts.update(compress(zip(names, now.tolist(), strict=True), now))
-    return np.interp(now, _CONTAINING, (0, 1))
+    levels: Floats = np.interp(now, _CONTAINING, (0, 1))
+    return levels
