@@ -60,9 +60,8 @@ def wronged(run: Run, cache: Path) -> tuple[float, int]:
     }
     verdicts = [v for line in run.rounds(cache) for v in line["verdicts"] if v["node"] in honest]
     banned = {verdict["node"] for verdict in verdicts if verdict["banned"]}
-    return 100 * mean(not v["accepted"] or v.get("doubt") == "one-way" for v in verdicts), len(
-        banned
-    )
+    unheard = mean(not v["accepted"] or v.get("doubt") == "one-way" for v in verdicts)
+    return 100 * unheard, len(banned)
 
 
 def is_measured(runs: list[Run], cache: Path) -> bool:
@@ -151,9 +150,8 @@ def leaderboard(cache: Path) -> str:
         if is_measured(runs := [case.run(rules, 1) for case in COLUMNS.values()], cache):
             cells[name] = [cell(run, cache) for run in runs]
     reference = cells["The reference"]
-    if is_measured(
-        [r for case in COLUMNS.values() for r in runs_of(replace(case, seeds=(1,)), False)], cache
-    ):
+    on_one_seed = [replace(case, seeds=(1,)) for case in COLUMNS.values()]
+    if measured(on_one_seed, cache, False) == on_one_seed:
         reference = [f"{score(case.reference(1), cache):.1f}" for case in COLUMNS.values()]
         reference[-1] += f" ({success_by_chance(cases.MATCHED, 1, cache):.1f})"
     harms = {name: list(map(harm, cells[name], reference)) for name in BOARD}
